@@ -1,0 +1,1 @@
+//! Ids, units, keys, versioned formats and typed access to a bucket.

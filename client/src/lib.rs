@@ -1,0 +1,1 @@
+//! Job files, task lists, submitting and following jobs.

@@ -1,0 +1,1 @@
+//! PID 1 in every sandbox, and its wire protocol.

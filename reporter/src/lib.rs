@@ -1,0 +1,1 @@
+//! The Parquet reports: statuses, result logs and attempts.

@@ -1,0 +1,1 @@
+//! Boots, snapshots and restores QEMU sandboxes.

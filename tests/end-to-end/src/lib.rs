@@ -1,0 +1,1 @@
+//! Tests of the holdfast binary with real QEMU, MinIO and DuckDB.

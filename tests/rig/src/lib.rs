@@ -1,0 +1,1 @@
+//! Real servers, kernels and images for tests.

@@ -1,0 +1,1 @@
+//! Runs a worker's slice of the plan and reports back.

@@ -1,0 +1,142 @@
+//! What a sandbox needs and a worker has.
+
+use std::fmt;
+use std::iter::Sum;
+use std::ops::Add;
+use std::str::FromStr;
+
+use bytesize::{ByteSize, MIB};
+use serde::{Deserialize, Serialize};
+
+/// A number of virtual CPUs.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Cpus(pub u32);
+
+/// An amount of memory.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Mebibytes(pub u32);
+
+/// Text that is not an amount.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum InvalidAmount {
+    /// Of CPUs.
+    #[error("{0:?} is not a number of CPUs\nhelp: write a whole number from 1, such as 2")]
+    Cpus(String),
+    /// Of memory.
+    #[error("{0:?} is not an amount of memory\nhelp: write it with a unit, such as 512MiB or 2GiB")]
+    Memory(String),
+}
+
+impl FromStr for Cpus {
+    type Err = InvalidAmount;
+
+    fn from_str(text: &str) -> Result<Self, InvalidAmount> {
+        let count = text.trim().parse().ok().filter(|&count| count > 0);
+        count.map(Self).ok_or_else(|| InvalidAmount::Cpus(text.to_owned()))
+    }
+}
+
+impl FromStr for Mebibytes {
+    type Err = InvalidAmount;
+
+    /// Rounds up to a whole mebibyte. A bare number is refused: it could mean bytes or mebibytes.
+    fn from_str(text: &str) -> Result<Self, InvalidAmount> {
+        Some(text.trim())
+            .filter(|text| text.ends_with(char::is_alphabetic))
+            .and_then(|text| text.parse::<ByteSize>().ok())
+            .and_then(|size| u32::try_from(size.as_u64().div_ceil(MIB)).ok())
+            .filter(|&mebibytes| mebibytes > 0)
+            .map(Self)
+            .ok_or_else(|| InvalidAmount::Memory(text.to_owned()))
+    }
+}
+
+impl fmt::Display for Cpus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} CPU{}", self.0, if self.0 == 1 { "" } else { "s" })
+    }
+}
+
+impl fmt::Display for Mebibytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            whole if whole > 0 && whole.is_multiple_of(1024) => write!(f, "{} GiB", whole / 1024),
+            mebibytes => write!(f, "{mebibytes} MiB"),
+        }
+    }
+}
+
+/// CPUs and memory together.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Resources {
+    /// Virtual CPUs.
+    pub cpus: Cpus,
+    /// The guest's RAM.
+    pub memory: Mebibytes,
+}
+
+impl Resources {
+    /// Whether `room` is at least this large in every respect.
+    pub fn fits_in(self, room: Self) -> bool {
+        self.cpus <= room.cpus && self.memory <= room.memory
+    }
+
+    /// How many sandboxes of this size `room` holds at once.
+    pub fn slots_in(self, room: Self) -> u32 {
+        (room.cpus.0 / self.cpus.0.max(1)).min(room.memory.0 / self.memory.0.max(1))
+    }
+
+    /// What is left after `used`, or nothing.
+    pub fn minus(self, used: Self) -> Self {
+        Self {
+            cpus: Cpus(self.cpus.0.saturating_sub(used.cpus.0)),
+            memory: Mebibytes(self.memory.0.saturating_sub(used.memory.0)),
+        }
+    }
+}
+
+impl Add for Resources {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            cpus: Cpus(self.cpus.0.saturating_add(other.cpus.0)),
+            memory: Mebibytes(self.memory.0.saturating_add(other.memory.0)),
+        }
+    }
+}
+
+impl Sum for Resources {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), Add::add)
+    }
+}
+
+impl fmt::Display for Resources {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} and {}", self.cpus, self.memory)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_reads_as_people_write_it() {
+        for (text, mebibytes) in [("256MiB", 256), ("1.5 GiB", 1536), ("2gib", 2048), ("1GB", 954)] {
+            assert_eq!(text.parse(), Ok(Mebibytes(mebibytes)), "{text}");
+        }
+        for text in ["512", "", "0MiB", "-1GiB", "lots", "9999PiB"] {
+            assert!(text.parse::<Mebibytes>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn the_scarcer_resource_sets_the_slots() {
+        let of = |cpus, memory| Resources { cpus: Cpus(cpus), memory: Mebibytes(memory) };
+        assert_eq!(of(1, 1024).slots_in(of(8, 2048)), 2);
+        assert_eq!(of(3, 256).slots_in(of(8, 2048)), 2);
+        assert_eq!(of(9, 256).slots_in(of(8, 2048)), 0);
+    }
+}

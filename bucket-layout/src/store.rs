@@ -1,5 +1,15 @@
 //! The few operations that Holdfast needs of an object store.
 
+mod cloud;
+mod cloud_failure;
+mod cloud_settings;
+mod cloud_transport;
+mod folder;
+mod folder_watch;
+mod folder_write;
+mod location;
+mod probe;
+
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -9,6 +19,8 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use tokio::sync::Notify;
 
+pub use self::location::{InvalidLocation, Location};
+pub use self::probe::{Condition, ProbeError, probe};
 use crate::keys::Key;
 
 /// An object store: a folder, a cloud's bucket, or the simulation's faulty one.
@@ -29,7 +41,7 @@ pub trait Store: Send + Sync + std::fmt::Display {
     /// Writes a local file of any size as an object, in bounded memory.
     async fn put_file(&self, key: &Key, file: &Path) -> Result<(), StoreError>;
 
-    /// Lists every object below a prefix, at any depth, in key order.
+    /// Lists every object below a prefix, at any depth, in key order. An empty prefix lists all.
     async fn list(&self, prefix: &Key) -> Result<Vec<Listed>, StoreError>;
 
     /// Deletes an object, if it is there.
@@ -121,4 +133,41 @@ pub enum StoreError {
         /// What to check.
         help: String,
     },
+}
+
+/// The cause and the next step of a [`StoreError::Unavailable`], before the bucket is named.
+#[derive(Debug)]
+struct Trouble {
+    cause: String,
+    help: String,
+}
+
+impl Trouble {
+    fn new(cause: impl Into<String>, help: impl Into<String>) -> Self {
+        Self { cause: cause.into(), help: help.into() }
+    }
+
+    fn at(self, bucket: &(impl std::fmt::Display + ?Sized)) -> StoreError {
+        StoreError::Unavailable { bucket: bucket.to_string(), cause: self.cause, help: self.help }
+    }
+
+    fn bad_key(key: &Key) -> Self {
+        Self::new(
+            format!("{:?} is not a valid key", key.as_str()),
+            "check that only Holdfast writes to this bucket",
+        )
+    }
+
+    fn unreadable_upload(file: &Path, error: &std::io::Error) -> Self {
+        Self::new(
+            format!("cannot read {} to store it: {error}", file.display()),
+            "check that the file exists and is readable",
+        )
+    }
+}
+
+/// Whether text means the same as a path and in a URL, and stays below the root in both.
+fn is_plain_key(text: &str) -> bool {
+    !text.contains(|c: char| c.is_ascii_control())
+        && text.split('/').all(|segment| !matches!(segment, "" | "." | ".."))
 }

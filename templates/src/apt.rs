@@ -57,8 +57,10 @@ pub(crate) fn dependencies(package: &str) -> Result<Vec<String>> {
 /// Whether some mirror offers `package`.
 pub(crate) fn offers(package: &str) -> Result<bool> {
     let mut command = program::find("apt-cache", "apt")?;
-    let record = program::try_run(command.args(["show", "--no-all-versions", package]));
-    Ok(record.is_ok_and(|record| !record.trim().is_empty()))
+    let records = program::try_run(command.args(["show", "--no-all-versions", package]));
+    // apt takes a name that it does not know for a pattern, and shows whatever matches.
+    let heading = format!("Package: {package}");
+    Ok(records.is_ok_and(|records| records.lines().any(|line| line == heading)))
 }
 
 /// Downloads `packages` into the empty folder `folder`, and returns their files.

@@ -5,6 +5,7 @@ import py_compile
 import sys
 
 root = sys.argv[1]
+os.umask(0o022)
 for folder, subfolders, names in os.walk(root + "/usr"):
     subfolders.sort()
     if not folder.startswith((root + "/usr/lib/python3", root + "/usr/share/")):

@@ -42,10 +42,10 @@ const FILES: [(&str, &str); 2] = [
 
 /// Links, each made if it is missing and its target is there. Releases differ in what is in /usr.
 const LINKS: [(&str, &str); 5] = [
-    ("bin", "/usr/bin"),
-    ("sbin", "/usr/sbin"),
-    ("lib", "/usr/lib"),
-    ("lib64", "/usr/lib64"),
+    ("bin", "usr/bin"),
+    ("sbin", "usr/sbin"),
+    ("lib", "usr/lib"),
+    ("lib64", "usr/lib64"),
     ("bin/sh", "/usr/bin/dash"),
 ];
 
@@ -88,12 +88,17 @@ fn unpack(packages: &[String], root: &Path) -> Result<()> {
         )
     })?;
     let mut command = program::find("mmdebstrap", "mmdebstrap")?;
-    command.args(["--variant=extract", "--mode=chrootless"]);
+    // Only chrootless works for every ordinary user, and mmdebstrap objects to it for root.
+    let mode = if rustix::process::geteuid().is_root() { "root" } else { "chrootless" };
+    command.args(["--variant=extract", "--mode", mode]);
     command.arg(format!("--include={},{}", BASE_PACKAGES.join(","), packages.join(",")));
     command.arg(&distribution.codename).arg(root).args(apt::sources()?);
     for scheme in ["http", "https"] {
         command.envs(apt::proxy(scheme).map(|proxy| (format!("{scheme}_proxy"), proxy)));
     }
+    tracing::info!("fetching {} from {}", packages.join(", "), distribution.codename);
+    let help = "check the package names, and that the mirror can be reached";
+    let Err(failure) = program::run(&mut command, help) else { return Ok(()) };
     for package in packages {
         if !apt::offers(package)? {
             return Err(Error::input(
@@ -102,9 +107,7 @@ fn unpack(packages: &[String], root: &Path) -> Result<()> {
             ));
         }
     }
-    tracing::info!("fetching {} from {}", packages.join(", "), distribution.codename);
-    program::run(&mut command, "check the package names, and that the mirror can be reached")?;
-    Ok(())
+    Err(failure)
 }
 
 /// Compiles the root's Python files with the root's own interpreter and libraries.

@@ -10,6 +10,8 @@ mod folder;
 mod source;
 mod tree;
 
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{self, Path};
 
 pub use self::source::Source;
@@ -29,6 +31,8 @@ pub fn build_image(source: &Source, out: &Path) -> Result<()> {
     let out = path::absolute(out).writing(out)?;
     let scratch = tempfile::Builder::new()
         .prefix(".holdfast-image-")
+        // Private, since for a moment it holds the source's setuid files with their real owners.
+        .permissions(Permissions::from_mode(0o700))
         .tempdir_in(out.parent().unwrap_or(&out))
         .writing(&out)?;
     let mut tree = Tree::create(&scratch.path().join("root"))?;
@@ -39,5 +43,5 @@ pub fn build_image(source: &Source, out: &Path) -> Result<()> {
     }?;
     bytecode::retime(&tree)?;
     let image = mkfs.pack(&tree, scratch.path())?;
-    std::fs::rename(image, &out).writing(&out)
+    fs::rename(image, &out).writing(&out)
 }

@@ -46,8 +46,8 @@ fn read_entries(path: &Path, tree: &mut Tree) -> Result<()> {
 
 fn add_entry(mut entry: tar::Entry<'_, impl Read>, tree: &mut Tree) -> Result<()> {
     let kind = entry.header().entry_type();
-    // A label or a global header describes the archive, and may leave the other fields blank.
-    if kind.is_pax_global_extensions() || kind.as_byte() == b'V' {
+    // A global header, such as git's commit id, describes the archive and is no file.
+    if kind.is_pax_global_extensions() {
         return tree.count_entry();
     }
     let path = entry.path().map_err(unreadable)?.into_owned();

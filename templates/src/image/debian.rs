@@ -22,13 +22,14 @@ const MAX_PACKAGES: usize = 1_000;
 const MAX_PACKAGE_NAME_BYTES: usize = 100;
 
 /// What mmdebstrap leaves that describes the host or the download, not the packages.
-const HOST_TRACES: [&str; 7] = [
+const HOST_TRACES: [&str; 8] = [
     "etc/apt",
     "etc/hostname",
     "etc/resolv.conf",
     "dev",
     "var/cache/apt",
     "var/lib/apt",
+    "var/lib/dpkg",
     "var/log",
 ];
 

@@ -1,1 +1,41 @@
 //! PID 1 in every sandbox, and its wire protocol.
+//!
+//! The agent turns a bare kernel and a read-only image into an ordinary Linux machine, runs one
+//! command in it, and keeps that command's output and ending until the host has them. It is one
+//! thread around one `epoll`, and the only place that reaps a process.
+//!
+//! The host uses [`protocol`] and [`frame`]; the rest runs only in the guest.
+
+pub mod frame;
+pub mod protocol;
+
+mod agent;
+mod backlog;
+mod boot;
+mod failure;
+mod identity;
+mod inputs;
+mod port;
+mod task;
+mod usage;
+mod wakeups;
+
+use rustix::system::{RebootCommand, reboot};
+
+/// Runs the agent. As PID 1 it never returns; anywhere else it explains itself and exits.
+pub fn main() {
+    if !rustix::process::getpid().is_init() {
+        eprintln!(
+            "holdfast-guest (protocol {}) runs only as PID 1 of a sandbox\n\
+             help: keep it beside `holdfast`, which puts it into each VM",
+            protocol::VERSION
+        );
+        std::process::exit(2);
+    }
+    let Err(error) = boot::assemble_machine().and_then(|()| agent::serve());
+    eprintln!("{}{error}", protocol::CONSOLE_PREFIX);
+    // The host notices the reset and reads the console. Should either call fail, returning from
+    // PID 1 panics the kernel, which the host notices too.
+    let _ = rustix::termios::tcdrain(std::io::stderr());
+    let _ = reboot(RebootCommand::Restart);
+}

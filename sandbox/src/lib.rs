@@ -1,1 +1,37 @@
-//! Boots, snapshots and restores QEMU sandboxes.
+//! Boots, snapshots and restores QEMU sandboxes. Knows nothing of plans or buckets.
+//!
+//! A [`Hypervisor`] runs each [`Command`] in a fresh VM of some [`Machine`], and keeps the [`Exit`]
+//! until it is released. The VM outlives the process that started it, and the next one adopts it.
+//!
+//! | Layer | Modules |
+//! |---|---|
+//! | A sandbox's life | `hypervisor`, `lifecycle`, `watch`, `folder`, `capture` |
+//! | Getting a ready VM | `launcher`, `accel`, `snapshot`, `snapshot_cache`, `initramfs` |
+//! | One QEMU | `vm`, `hardware`, `process`, `monitor`, `link` |
+
+mod accel;
+mod capture;
+mod exit;
+mod folder;
+mod hardware;
+mod host;
+mod hypervisor;
+mod initramfs;
+mod launcher;
+mod lifecycle;
+mod link;
+mod machine;
+mod monitor;
+mod process;
+mod programs;
+mod snapshot;
+mod snapshot_cache;
+mod turns;
+mod vm;
+mod watch;
+
+pub use accel::{Accel, AccelChoice, UnknownAccel};
+pub use exit::{Ending, Exit, MAX_OUTPUT_BYTES, Output, RunError};
+pub use hypervisor::{Config, Hypervisor};
+pub use machine::{Command, MAX_INPUT_BYTES, Machine};
+pub use programs::{Qemu, SetupError, find_agent};

@@ -1,0 +1,137 @@
+//! A sandbox on disk: all that another process needs in order to take it over.
+//!
+//! | File | Appears |
+//! |---|---|
+//! | `origin.json`, `stdout`, `stderr` | with the folder, which is renamed into place |
+//! | `qemu.lock`, `monitor.sock`, `agent.sock` | before QEMU runs |
+//! | `start.json` | before the guest is told to start |
+//! | `result.json` | before the VM is killed |
+//!
+//! Each record is written once, by rename. Nothing is synced: the page cache outlives any process,
+//! and after a reboot the boot id voids the whole folder.
+
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+use std::{fs, io};
+
+use guest_agent::protocol::{PerStream, Stream};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::watch::{Allowance, Verdict};
+use crate::{Accel, Exit, Output, RunError, host};
+
+const FORMAT_VERSION: u32 = 1;
+const ORIGIN: &str = "origin.json";
+const START: &str = "start.json";
+const RESULT: &str = "result.json";
+
+#[derive(Serialize, Deserialize)]
+struct Origin {
+    version: u32,
+    boot_id: String,
+}
+
+/// The command may have started.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Started {
+    pub(crate) accel: Accel,
+    pub(crate) at: SystemTime,
+    pub(crate) allowance: Allowance,
+}
+
+/// The command is over.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Finished {
+    pub(crate) accel: Accel,
+    pub(crate) started_at: SystemTime,
+    pub(crate) verdict: Verdict,
+}
+
+/// How far a sandbox got.
+pub(crate) enum Progress {
+    Unstarted,
+    Started(Started),
+    Settled(Result<Finished, RunError>),
+}
+
+pub(crate) struct Folder(PathBuf);
+
+impl Folder {
+    pub(crate) fn at(path: PathBuf) -> Self {
+        Self(path)
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Builds the folder in `scratch`, then moves it into place.
+    pub(crate) fn create(&self, scratch: &Path) -> io::Result<()> {
+        let staging = tempfile::tempdir_in(scratch)?;
+        let staged = Self(staging.path().to_owned());
+        staged.write(ORIGIN, &Origin { version: FORMAT_VERSION, boot_id: host::boot_id()? })?;
+        for stream in Stream::BOTH {
+            fs::File::create(&staged.outputs()[stream])?;
+        }
+        fs::rename(staging.path(), &self.0)?;
+        let _ = staging.keep();
+        Ok(())
+    }
+
+    pub(crate) fn outputs(&self) -> PerStream<PathBuf> {
+        PerStream { stdout: self.0.join("stdout"), stderr: self.0.join("stderr") }
+    }
+
+    pub(crate) fn record_start(&self, started: &Started) -> io::Result<()> {
+        self.write(START, started)
+    }
+
+    pub(crate) fn record_result(&self, result: &Result<Finished, RunError>) -> io::Result<()> {
+        self.write(RESULT, result)
+    }
+
+    pub(crate) fn progress(&self) -> io::Result<Progress> {
+        let lost = |reason: &str| Ok(Progress::Settled(Err(RunError::Lost(reason.into()))));
+        let Some(origin) = self.read::<Origin>(ORIGIN)? else {
+            return lost("this host has no record of the sandbox");
+        };
+        if origin.boot_id != host::boot_id()? {
+            return lost("the host rebooted");
+        }
+        if origin.version > FORMAT_VERSION {
+            return lost("a newer version of Holdfast started the sandbox");
+        }
+        Ok(match self.read(RESULT)? {
+            Some(result) => Progress::Settled(result),
+            None => self.read(START)?.map_or(Progress::Unstarted, Progress::Started),
+        })
+    }
+
+    pub(crate) fn exit(&self, Finished { accel, started_at, verdict }: Finished) -> Exit {
+        let PerStream { stdout, stderr } = self.outputs();
+        Exit {
+            ending: verdict.ending,
+            stdout: Output { path: stdout, truncated: verdict.truncated.stdout },
+            stderr: Output { path: stderr, truncated: verdict.truncated.stderr },
+            accel,
+            started_at,
+            duration: verdict.duration,
+            cpu_used: verdict.cpu_used,
+            peak_memory_bytes: verdict.peak_memory_bytes,
+        }
+    }
+
+    fn write(&self, name: &str, record: &impl Serialize) -> io::Result<()> {
+        let partial = self.0.join("partial.json");
+        fs::write(&partial, serde_json::to_vec(record)?)?;
+        fs::rename(partial, self.0.join(name))
+    }
+
+    fn read<T: DeserializeOwned>(&self, name: &str) -> io::Result<Option<T>> {
+        match fs::read(self.0.join(name)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            bytes => Ok(Some(serde_json::from_slice(&bytes?)?)),
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Facts about this host.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+use std::{fs, io};
+
+use rustix::time::{ClockId, clock_gettime};
+
+/// The processor's model and features, on which a snapshot and a verdict on KVM both depend.
+pub(crate) fn processor() -> &'static str {
+    static PROCESSOR: LazyLock<String> = LazyLock::new(|| {
+        let all = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+        let first = all.lines().take_while(|line| !line.is_empty());
+        first.filter(|line| line.starts_with("model") || line.starts_with("flags")).collect()
+    });
+    &PROCESSOR
+}
+
+/// Changes whenever the host boots.
+pub(crate) fn boot_id() -> io::Result<String> {
+    Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned())
+}
+
+/// The monotonic clock as a number, which unlike an `Instant` another process can read back.
+pub(crate) fn uptime() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default()
+}
+
+/// How fast an emulated guest's time-stamp counter runs: QEMU passes the host's through.
+#[cfg(target_arch = "x86_64")]
+pub(crate) fn emulated_tsc_khz() -> u64 {
+    use std::time::Instant;
+
+    /// Readings are good to 100 ns, so this gives a few parts in a million.
+    const MEASURE_FOR: Duration = Duration::from_millis(25);
+
+    /// The counter and the time, from the least disturbed of several tries.
+    fn reading() -> (u64, Instant) {
+        let mut tries = [(); 16].map(|()| {
+            let before = Instant::now();
+            // SAFETY: every x86-64 processor has this instruction, and it touches no memory.
+            let ticks = unsafe { std::arch::x86_64::_rdtsc() };
+            (before.elapsed(), ticks, before)
+        });
+        tries.sort();
+        (tries[0].1, tries[0].2)
+    }
+
+    static KHZ: LazyLock<u64> = LazyLock::new(|| {
+        let (first_ticks, first_time) = reading();
+        std::thread::sleep(MEASURE_FOR);
+        let (ticks, time) = reading();
+        (ticks.wrapping_sub(first_ticks) as f64 / (time - first_time).as_secs_f64() / 1e3) as u64
+    });
+    *KHZ
+}
+
+/// How fast an emulated guest's time-stamp counter runs: QEMU counts nanoseconds.
+#[cfg(not(target_arch = "x86_64"))]
+pub(crate) fn emulated_tsc_khz() -> u64 {
+    1_000_000
+}

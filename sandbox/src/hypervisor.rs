@@ -1,0 +1,142 @@
+//! The crate's front door: sandboxes by id.
+
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use tokio_util::sync::CancellationToken;
+
+use crate::folder::Folder;
+use crate::launcher::Launcher;
+use crate::turns::Turns;
+use crate::{Accel, AccelChoice, Command, Exit, Machine, RunError, SetupError, lifecycle, process};
+
+const SANDBOXES: &str = "sandboxes";
+const SNAPSHOTS: &str = "snapshots";
+const SCRATCH: &str = "scratch";
+
+/// Whoever can reach a monitor's socket commands its QEMU.
+const OWNER_ONLY: u32 = 0o700;
+
+/// `NAME_MAX`: an id names a folder.
+const MAX_ID_BYTES: usize = 255;
+
+/// How a [`Hypervisor`] works.
+#[derive(Debug, Clone)]
+pub struct Config {
+    /// Where sandboxes and snapshots are kept. One process at a time may use it.
+    pub dir: PathBuf,
+    /// The guest agent; see [`crate::find_agent`].
+    pub agent: PathBuf,
+    /// Which accelerator to use.
+    pub accel: AccelChoice,
+    /// A file that remembers whether KVM works. Hypervisors may share it.
+    pub accel_memo: PathBuf,
+    /// Boots and warms every VM, instead of restoring a snapshot.
+    pub cold_boot: bool,
+    /// Ends every VM with this process or this hypervisor, instead of leaving it to be adopted.
+    pub die_with_parent: bool,
+}
+
+/// Runs commands, each in a fresh VM. Calls for different ids run concurrently.
+pub struct Hypervisor {
+    sandboxes: PathBuf,
+    scratch: PathBuf,
+    launcher: Launcher,
+    owners: Turns,
+}
+
+impl Hypervisor {
+    /// Finds QEMU, reads the agent and prepares the folder. Sandboxes already there are untouched.
+    pub fn open(config: Config) -> Result<Self, SetupError> {
+        let dir = prepare(&config.dir)
+            .map_err(|cause| SetupError::Folder { path: config.dir.clone(), cause })?;
+        let (sandboxes, scratch) = (dir.join(SANDBOXES), dir.join(SCRATCH));
+        let launcher = Launcher::new(config, dir.join(SNAPSHOTS), scratch.clone())?;
+        Ok(Self { sandboxes, scratch, launcher, owners: Turns::default() })
+    }
+
+    /// The accelerator that sandboxes get. The first call may boot `machine` to find out.
+    pub async fn accel(&self, machine: &Machine) -> Result<Accel, RunError> {
+        self.launcher.accel(machine).await
+    }
+
+    /// Runs `command` in a fresh VM until it ends, or `stop` is cancelled.
+    ///
+    /// `id` is any file name. Repeating a call is safe: if a command may have started under that
+    /// id, this is [`Self::adopt`]. Dropping the future leaves a started command running.
+    pub async fn run(
+        &self,
+        id: &str,
+        machine: &Machine,
+        command: Command,
+        stop: CancellationToken,
+    ) -> Result<Exit, RunError> {
+        let folder = self.folder(id).map_err(RunError::host("create a sandbox"))?;
+        let _owner = self.owners.take(id).await;
+        let failed = || RunError::host(format!("create {}", folder.path().display()));
+        if folder.path().exists() {
+            match lifecycle::adopt(&folder, &stop).await {
+                Err(RunError::Host(_)) => self.release(id).await.map_err(failed())?,
+                result => return result,
+            }
+        }
+        folder.create(&self.scratch).map_err(failed())?;
+        // Boxed, so that the caller's own future stays small.
+        Box::pin(lifecycle::run(&folder, &self.launcher, machine, command, &stop)).await
+    }
+
+    /// Takes over a sandbox that an earlier process, or a dropped future, left behind.
+    ///
+    /// [`RunError::Host`] means that its command never started, and may be run again.
+    pub async fn adopt(&self, id: &str, stop: CancellationToken) -> Result<Exit, RunError> {
+        let folder = self.folder(id).map_err(RunError::host("adopt a sandbox"))?;
+        let _owner = self.owners.take(id).await;
+        lifecycle::adopt(&folder, &stop).await
+    }
+
+    /// The ids of all sandboxes that have not been released, in order.
+    pub fn sandboxes(&self) -> io::Result<Vec<String>> {
+        let mut ids = Vec::new();
+        for entry in fs::read_dir(&self.sandboxes)? {
+            ids.extend(entry?.file_name().into_string());
+        }
+        ids.sort();
+        Ok(ids)
+    }
+
+    /// Kills the sandbox's VM, if it has one, and removes its files. An unknown id is no error.
+    pub async fn release(&self, id: &str) -> io::Result<()> {
+        let folder = self.folder(id)?;
+        process::kill_in(folder.path()).await?;
+        // One rename, so that a crash cannot leave half a record that reads as "never started".
+        let doomed = self.scratch.join(format!("released-{:016x}", rand::random::<u64>()));
+        match fs::rename(folder.path(), &doomed) {
+            Err(_) if !folder.path().exists() => Ok(()),
+            renamed => {
+                renamed?;
+                // A concurrent `run` may have started its VM since the first look.
+                process::kill_in(&doomed).await?;
+                tokio::fs::remove_dir_all(doomed).await
+            }
+        }
+    }
+
+    fn folder(&self, id: &str) -> io::Result<Folder> {
+        if matches!(id, "" | "." | "..") || id.contains(['/', '\0']) || id.len() > MAX_ID_BYTES {
+            return Err(io::Error::other(format!("the id {id:?} is not a file name")));
+        }
+        Ok(Folder::at(self.sandboxes.join(id)))
+    }
+}
+
+fn prepare(dir: &Path) -> io::Result<PathBuf> {
+    let dir = std::path::absolute(dir)?;
+    fs::create_dir_all(&dir)?;
+    let _ = fs::remove_dir_all(dir.join(SCRATCH));
+    for name in [SANDBOXES, SNAPSHOTS, SCRATCH] {
+        DirBuilder::new().recursive(true).mode(OWNER_ONLY).create(dir.join(name))?;
+    }
+    Ok(dir)
+}

@@ -1,0 +1,84 @@
+//! The host's end of the conversation with the guest agent.
+
+use std::io;
+
+use bytes::{Buf, BytesMut};
+use guest_agent::frame::{self, Decoder};
+use guest_agent::protocol::{CHUNK_BYTES, Event, PerStream, Request, VERSION};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+
+pub(crate) struct Link {
+    socket: UnixStream,
+    unread: BytesMut,
+    decoder: Decoder<Event>,
+    unsent: io::Cursor<Vec<u8>>,
+    /// Until the guest echoes this, all that it says was meant for an earlier connection.
+    awaited_nonce: Option<u64>,
+}
+
+impl Link {
+    pub(crate) fn new(socket: UnixStream) -> Self {
+        Self {
+            socket,
+            unread: BytesMut::with_capacity(2 * CHUNK_BYTES),
+            decoder: Decoder::default(),
+            unsent: io::Cursor::default(),
+            awaited_nonce: None,
+        }
+    }
+
+    /// Makes the next event an [`Event::Attached`], which also proves that the guest has dealt
+    /// with everything sent before.
+    pub(crate) fn attach(&mut self, received: PerStream<u64>) -> io::Result<()> {
+        let nonce = rand::random();
+        self.awaited_nonce = Some(nonce);
+        self.send(&Request::Attach { version: VERSION, nonce, received })
+    }
+
+    /// Queues a request. It goes out during [`Self::next`], so a deaf guest blocks nobody.
+    pub(crate) fn send(&mut self, request: &Request) -> io::Result<()> {
+        frame::encode(request, self.unsent.get_mut()).map_err(io::Error::other)
+    }
+
+    /// The next event; an error means that QEMU has gone. Safe to cancel.
+    pub(crate) async fn next(&mut self) -> io::Result<Event> {
+        loop {
+            if let Some(event) = self.decode() {
+                return Ok(event);
+            }
+            let (mut reader, mut writer) = self.socket.split();
+            tokio::select! {
+                read = reader.read_buf(&mut self.unread) => if read? == 0 {
+                    return Err(io::ErrorKind::UnexpectedEof.into());
+                },
+                written = writer.write_buf(&mut self.unsent), if self.unsent.has_remaining() => {
+                    // After a failed write there may still be last words to read.
+                    if written.is_err() || !self.unsent.has_remaining() {
+                        self.unsent = io::Cursor::default();
+                    }
+                }
+            }
+        }
+    }
+
+    fn decode(&mut self) -> Option<Event> {
+        while !self.unread.is_empty() {
+            let mut rest = &self.unread[..];
+            let decoded = self.decoder.decode(&mut rest);
+            self.unread.advance(self.unread.len() - rest.len());
+            match (decoded, self.awaited_nonce) {
+                (Some(Ok(event @ Event::Attached { nonce, .. })), awaited) => {
+                    if awaited == Some(nonce) {
+                        self.awaited_nonce = None;
+                        return Some(event);
+                    }
+                }
+                (Some(Ok(event)), None) => return Some(event),
+                _ => {}
+            }
+        }
+        self.unread.reserve(2 * CHUNK_BYTES);
+        None
+    }
+}

@@ -1,0 +1,240 @@
+//! A booted, warmed guest, frozen: its RAM and the state of its devices.
+//!
+//! The RAM is a sealed memfd that every clone maps copy-on-write. QEMU opens a memory file for
+//! writing even so; the seal is what stops an escaped guest from poisoning later clones.
+//!
+//! On disk a snapshot is `manifest | the stretches of RAM in use | BLAKE3 of both`.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::os::fd::RawFd;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::time::Duration;
+
+use bytes::Bytes;
+use qapi::qmp::{self, MigrationCapability, MigrationCapabilityStatus, MigrationStatus};
+use rustix::fs::{MemfdFlags, SealFlags};
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{UnixListener, UnixStream};
+
+use crate::hardware::Hardware;
+use crate::vm::{SocketFolder, Vm};
+
+const STATE_SOCKET: &str = "state.sock";
+
+/// Device state is some 60 KiB, and 10 KiB more for each CPU.
+const MAX_STATE_BYTES: u64 = 16 << 20;
+
+const COPY_BYTES: usize = 1 << 20;
+
+pub(crate) struct Snapshot {
+    memory: File,
+    state: Bytes,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    state: Bytes,
+    memory_bytes: u64,
+    stretches: Vec<Range<u64>>,
+}
+
+/// The socket through which a clone gets its devices' state: our end, and its number for the other.
+pub(crate) struct StateChannel(UnixStream, RawFd);
+
+/// RAM for a guest that is to become a snapshot. It takes up only the pages that are touched.
+pub(crate) fn blank_memory(bytes: u64) -> io::Result<File> {
+    let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+    let memory = File::from(rustix::fs::memfd_create("snapshot", flags)?);
+    memory.set_len(bytes)?;
+    Ok(memory)
+}
+
+impl Snapshot {
+    /// Freezes `vm`, which runs in `folder` with `memory` as its RAM.
+    pub(crate) async fn take(mut vm: Vm, memory: File, folder: &Path) -> io::Result<Self> {
+        let listener = UnixListener::bind(SocketFolder::open(folder)?.address(STATE_SOCKET))?;
+        vm.monitor.execute(leave_memory_out()).await?;
+        // QEMU stops the guest itself, and notes that it was running: so clones start by themselves.
+        let uri = Some(format!("unix:{STATE_SOCKET}"));
+        vm.monitor
+            .execute(qmp::migrate { uri, channels: None, detach: None, resume: None })
+            .await?;
+        let mut state = Vec::new();
+        listener.accept().await?.0.take(MAX_STATE_BYTES).read_to_end(&mut state).await?;
+        loop {
+            match vm.monitor.execute(QueryMigration {}).await?.status {
+                MigrationStatus::completed => break,
+                MigrationStatus::failed => return Err(io::Error::other("the migration failed")),
+                _ => tokio::time::sleep(Duration::from_millis(1)).await,
+            }
+        }
+        vm.process.kill().await?;
+        Self::seal(memory, state.into())
+    }
+
+    /// Makes `hardware` a clone, which waits for [`Self::restore`].
+    pub(crate) fn install(&self, hardware: &mut Hardware) -> io::Result<StateChannel> {
+        hardware.cloned_memory(self.memory.try_clone()?);
+        let (ours, theirs) = UnixStream::pair()?;
+        Ok(StateChannel(ours, hardware.inherit(theirs.into_std()?)))
+    }
+
+    /// Returns once the clone's processors run.
+    pub(crate) async fn restore(&self, vm: &mut Vm, channel: StateChannel) -> io::Result<()> {
+        let StateChannel(mut socket, number) = channel;
+        vm.monitor.execute(leave_memory_out()).await?;
+        let uri = Some(format!("fd:{number}"));
+        vm.monitor
+            .execute(qmp::migrate_incoming { uri, channels: None, exit_on_error: None })
+            .await?;
+        // QEMU need not read the description that trails the state, so a failed write means nothing.
+        let _ = socket.write_all(&self.state).await;
+        drop(socket);
+        vm.monitor.until_running_is(true).await
+    }
+
+    pub(crate) fn save(&self, mut file: &File) -> io::Result<()> {
+        let (state, memory_bytes) = (self.state.clone(), self.memory.metadata()?.len());
+        let manifest = Manifest { state, memory_bytes, stretches: self.stretches()? };
+        let encoded = rmp_serde::to_vec_named(&manifest).map_err(io::Error::other)?;
+        let mut hasher = blake3::Hasher::new();
+        hasher.update(&encoded);
+        file.write_all(&encoded)?;
+        for_each_piece(&manifest.stretches, |offset, piece| {
+            self.memory.read_exact_at(piece, offset)?;
+            hasher.update(piece);
+            file.write_all(piece)
+        })?;
+        file.write_all(hasher.finalize().as_bytes())
+    }
+
+    pub(crate) fn load(mut file: &File) -> io::Result<Self> {
+        let damaged = || io::Error::other("it is damaged");
+        let length = file.metadata()?.len().checked_sub(blake3::OUT_LEN as u64);
+        let hash =
+            blake3::Hasher::new().update_reader(file.take(length.ok_or_else(damaged)?))?.finalize();
+        let mut stored = [0; blake3::OUT_LEN];
+        file.read_exact(&mut stored)?;
+        if hash != stored {
+            return Err(damaged());
+        }
+
+        file.seek(SeekFrom::Start(0))?;
+        let mut reader = BufReader::new(file);
+        let manifest: Manifest = rmp_serde::from_read(&mut reader).map_err(io::Error::other)?;
+        let memory = blank_memory(manifest.memory_bytes)?;
+        for_each_piece(&manifest.stretches, |offset, piece| {
+            reader.read_exact(piece)?;
+            memory.write_all_at(piece, offset)
+        })?;
+        Self::seal(memory, manifest.state)
+    }
+
+    fn seal(memory: File, state: Bytes) -> io::Result<Self> {
+        let seals = SealFlags::WRITE | SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL;
+        rustix::fs::fcntl_add_seals(&memory, seals)?;
+        Ok(Self { memory, state })
+    }
+
+    /// The parts of RAM that the guest has touched.
+    fn stretches(&self) -> io::Result<Vec<Range<u64>>> {
+        let (mut stretches, mut end) = (Vec::new(), 0);
+        loop {
+            let start = match rustix::fs::seek(&self.memory, rustix::fs::SeekFrom::Data(end)) {
+                Err(Errno::NXIO) => return Ok(stretches),
+                start => start?,
+            };
+            end = rustix::fs::seek(&self.memory, rustix::fs::SeekFrom::Hole(start))?;
+            stretches.push(start..end);
+        }
+    }
+}
+
+fn for_each_piece(
+    stretches: &[Range<u64>],
+    mut copy: impl FnMut(u64, &mut [u8]) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut buffer = vec![0; COPY_BYTES];
+    for stretch in stretches {
+        for offset in stretch.clone().step_by(COPY_BYTES) {
+            copy(offset, &mut buffer[..COPY_BYTES.min((stretch.end - offset) as usize)])?;
+        }
+    }
+    Ok(())
+}
+
+fn leave_memory_out() -> qmp::migrate_set_capabilities {
+    let capability = MigrationCapability::x_ignore_shared;
+    let capabilities = vec![MigrationCapabilityStatus { capability, state: true }];
+    qmp::migrate_set_capabilities { capabilities }
+}
+
+/// `query-migrate`, less the statistics, whose required fields differ between QEMU's releases.
+#[derive(Serialize)]
+struct QueryMigration {}
+
+#[derive(Deserialize)]
+struct Migration {
+    status: MigrationStatus,
+}
+
+impl qapi::Command for QueryMigration {
+    type Ok = Migration;
+    const NAME: &'static str = qmp::query_migrate::NAME;
+    const ALLOW_OOB: bool = false;
+}
+
+#[cfg(test)]
+impl Snapshot {
+    /// A mebibyte of RAM that holds `text` in its middle.
+    pub(crate) fn holding(text: &str) -> Self {
+        let memory = blank_memory(1 << 20).unwrap();
+        memory.write_all_at(text.as_bytes(), 1 << 19).unwrap();
+        Self::seal(memory, Bytes::from_static(b"devices")).unwrap()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsRawFd;
+
+    use super::*;
+
+    fn saved() -> File {
+        let mut file = tempfile::tempfile().unwrap();
+        Snapshot::holding("warm").save(&file).unwrap();
+        file.rewind().unwrap();
+        file
+    }
+
+    #[test]
+    fn only_touched_memory_is_stored_and_it_comes_back_sealed() {
+        let file = saved();
+        assert!(file.metadata().unwrap().len() < 1 << 17);
+
+        let snapshot = Snapshot::load(&file).unwrap();
+        let mut text = [0; 4];
+        snapshot.memory.read_exact_at(&mut text, 1 << 19).unwrap();
+        assert_eq!((&text, &snapshot.state[..]), (b"warm", &b"devices"[..]));
+
+        let as_qemu_sees_it = format!("/proc/self/fd/{}", snapshot.memory.as_raw_fd());
+        let mut reopened = File::options().write(true).open(as_qemu_sees_it).unwrap();
+        assert!(reopened.write_all(b"poison").is_err());
+        assert!(reopened.set_len(0).is_err());
+    }
+
+    #[test]
+    fn a_flipped_or_cut_file_is_refused() {
+        let (flipped, cut) = (saved(), saved());
+        flipped.write_all_at(b"!", 2000).unwrap();
+        cut.set_len(10).unwrap();
+        for file in [flipped, cut] {
+            assert_eq!(Snapshot::load(&file).err().unwrap().to_string(), "it is damaged");
+        }
+    }
+}

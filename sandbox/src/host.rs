@@ -21,6 +21,20 @@ pub(crate) fn boot_id() -> io::Result<String> {
     Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned())
 }
 
+/// Bytes straight from the kernel, good enough to seed a guest's.
+pub(crate) fn random<const N: usize>() -> io::Result<[u8; N]> {
+    // Up to this size, the kernel never returns fewer than were asked for.
+    const { assert!(N <= 256) };
+    let mut bytes = [0; N];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
+    Ok(bytes)
+}
+
+/// Twelve hexadecimal digits that nothing else is called.
+pub(crate) fn unique_name() -> io::Result<String> {
+    Ok(format!("{:012x}", u64::from_le_bytes(random()?) >> 16))
+}
+
 /// The monotonic clock as a number, which unlike an `Instant` another process can read back.
 pub(crate) fn uptime() -> Duration {
     Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default()

@@ -10,7 +10,9 @@ use tokio_util::sync::CancellationToken;
 use crate::folder::Folder;
 use crate::launcher::Launcher;
 use crate::turns::Turns;
-use crate::{Accel, AccelChoice, Command, Exit, Machine, RunError, SetupError, lifecycle, process};
+use crate::{
+    Accel, AccelChoice, Command, Exit, Machine, RunError, SetupError, host, lifecycle, process,
+};
 
 const SANDBOXES: &str = "sandboxes";
 const SNAPSHOTS: &str = "snapshots";
@@ -111,7 +113,7 @@ impl Hypervisor {
         let folder = self.folder(id)?;
         process::kill_in(folder.path()).await?;
         // One rename, so that a crash cannot leave half a record that reads as "never started".
-        let doomed = self.scratch.join(format!("released-{:016x}", rand::random::<u64>()));
+        let doomed = self.scratch.join(host::unique_name()?);
         match fs::rename(folder.path(), &doomed) {
             Err(_) if !folder.path().exists() => Ok(()),
             renamed => {

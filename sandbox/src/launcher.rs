@@ -256,10 +256,11 @@ pub(crate) async fn await_agent(vm: &mut Vm, deadline: Duration) -> Result<(), R
 
 /// Queues a command, behind a new name, the time and fresh randomness for its machine.
 pub(crate) fn queue_start(vm: &mut Vm, start: Start) -> Result<(), RunError> {
+    let failed = || RunError::host("get random bytes");
     let identity = Identity {
-        hostname: format!("sandbox-{:012x}", rand::random::<u64>() >> 16),
+        hostname: format!("sandbox-{}", host::unique_name().map_err(failed())?),
         now: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
-        entropy: rand::random(),
+        entropy: host::random().map_err(failed())?,
     };
     let requests = [Request::Identify(identity), Request::Start(start)];
     requests.iter().try_for_each(|request| vm.link.send(request)).map_err(|error| {

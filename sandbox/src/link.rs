@@ -8,6 +8,8 @@ use guest_agent::protocol::{CHUNK_BYTES, Event, PerStream, Request, VERSION};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
+use crate::host;
+
 pub(crate) struct Link {
     socket: UnixStream,
     unread: BytesMut,
@@ -31,7 +33,7 @@ impl Link {
     /// Makes the next event an [`Event::Attached`], which also proves that the guest has dealt
     /// with everything sent before.
     pub(crate) fn attach(&mut self, received: PerStream<u64>) -> io::Result<()> {
-        let nonce = rand::random();
+        let nonce = u64::from_le_bytes(host::random()?);
         self.awaited_nonce = Some(nonce);
         self.send(&Request::Attach { version: VERSION, nonce, received })
     }
@@ -68,12 +70,13 @@ impl Link {
             let decoded = self.decoder.decode(&mut rest);
             self.unread.advance(self.unread.len() - rest.len());
             match (decoded, self.awaited_nonce) {
-                (Some(Ok(event @ Event::Attached { nonce, .. })), awaited) => {
-                    if awaited == Some(nonce) {
-                        self.awaited_nonce = None;
-                        return Some(event);
-                    }
+                (Some(Ok(event @ Event::Attached { nonce, .. })), Some(awaited))
+                    if nonce == awaited =>
+                {
+                    self.awaited_nonce = None;
+                    return Some(event);
                 }
+                (Some(Ok(Event::Attached { .. })), _) => {}
                 (Some(Ok(event)), None) => return Some(event),
                 _ => {}
             }

@@ -114,7 +114,8 @@ impl Process {
 
     fn open(pid: Pid) -> io::Result<Self> {
         let pidfd = sys::pidfd_open(pid, PidfdFlags::empty())?;
-        let pidfd = AsyncFd::with_interest(pidfd, Interest::READABLE)?;
+        // SAFETY: an `OwnedFd` stays open and the same for as long as the `AsyncFd` owns it.
+        let pidfd = unsafe { AsyncFd::register_with_interest(pidfd, Interest::READABLE) }?;
         Ok(Self { pid, pidfd, stderr: None, kill_on_drop: false })
     }
 

@@ -1,0 +1,9 @@
+//! Real guests under real QEMU.
+
+#![allow(clippy::unwrap_used, reason = "a helper's panic is its test's failure")]
+
+mod adoption;
+mod endings;
+mod guest;
+mod host;
+mod templates;

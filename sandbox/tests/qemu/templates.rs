@@ -1,0 +1,76 @@
+//! Booting, warming and snapshotting, and templates on which those fail.
+
+use std::fs;
+
+use holdfast_sandbox::{AccelChoice, Hypervisor, Machine, RunError};
+use templates::{Source, build_image};
+use tokio_util::sync::CancellationToken;
+
+use crate::host::{Host, busybox, command, shell, success};
+
+/// Leaves a random file, and a server that keeps talking.
+fn warmed() -> Machine {
+    let line = "head -c16 /dev/urandom | md5sum > /warm; mkfifo /ask; \
+                while read word < /ask; do echo noise; echo $word > /answer; done &";
+    Machine { warm: Some(line.into()), ..busybox() }
+}
+
+#[tokio::test]
+async fn the_warm_line_runs_once_even_across_a_restart() {
+    let (host, machine) = (Host::new(|_| ()), warmed());
+    let ask = || shell("echo hi > /ask; until [ -s /answer ]; do :; done; cat /warm /answer");
+    let (first, second) = tokio::join!(host.run_on(&machine, ask()), host.run_on(&machine, ask()));
+    let restarted = Hypervisor::open(host.config.clone()).unwrap();
+    let third = restarted.run("third", &machine, ask(), CancellationToken::new()).await;
+
+    let [first, second, third] = [first, second, third].map(|exit| success(&exit.unwrap()));
+    assert!(first.ends_with("-\nhi\n") && first == second && first == third, "{first}");
+}
+
+#[tokio::test]
+async fn cold_boots_warm_every_vm_and_keep_no_snapshot() {
+    let (host, machine) = (Host::new(|config| config.cold_boot = true), warmed());
+    let run = || host.run_on(&machine, shell("cat /warm"));
+    let (first, second) = tokio::join!(run(), run());
+    assert_ne!(success(&first.unwrap()), success(&second.unwrap()));
+    assert_eq!(fs::read_dir(host.config.dir.join("snapshots")).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn an_image_needs_nothing_but_its_program() {
+    let (host, dir) = (Host::shared(), tempfile::tempdir().unwrap());
+    let (root, image) = (dir.path().join("root"), dir.path().join("odd, name=.erofs"));
+    fs::create_dir(&root).unwrap();
+    fs::copy(rig::busybox_root().join("bin/busybox"), root.join("echo")).unwrap();
+    build_image(&Source::parse(root.to_str().unwrap()).unwrap(), &image).unwrap();
+
+    let machine = Machine { digest: "bare".into(), image, memory_mib: 96, ..busybox() };
+    let exit = host.run_on(&machine, command(&["/echo", "alone"])).await.unwrap();
+    assert_eq!(success(&exit), "alone\n");
+}
+
+#[tokio::test]
+async fn a_broken_template_is_blamed_with_the_cause() {
+    let (host, junk) = (Host::shared(), tempfile::NamedTempFile::new().unwrap());
+    fs::write(&junk, [7; 1 << 16]).unwrap();
+    let named = |digest: &str| Machine { digest: digest.into(), ..busybox() };
+    for (machine, cause) in [
+        (Machine { kernel: junk.path().into(), ..named("no kernel") }, "kernel"),
+        (Machine { image: junk.path().into(), ..named("no image") }, "mount the image"),
+        (Machine { warm: Some("echo oops >&2; exit 4".into()), ..busybox() }, "code 4\noops"),
+        (Machine { memory_mib: 8, ..busybox() }, "at least"),
+    ] {
+        let error = host.run_on(&machine, shell(":")).await.unwrap_err();
+        assert!(matches!(&error, RunError::Template(text) if text.contains(cause)), "{error:?}");
+    }
+    let missing = Machine { image: "/no/such/image".into(), ..named("missing") };
+    assert!(matches!(host.run_on(&missing, shell(":")).await, Err(RunError::Host(_))));
+}
+
+#[tokio::test]
+async fn auto_finds_an_accelerator_that_works() {
+    let host = Host::new(|config| config.accel = AccelChoice::Auto);
+    let accel = host.hypervisor.accel(&busybox()).await.unwrap();
+    let exit = host.run(shell("echo works")).await;
+    assert_eq!((exit.accel, &*success(&exit)), (accel, "works\n"));
+}

@@ -1,0 +1,74 @@
+//! A job file and its task list, read into tasks. `docs/job-files.md` is the reference.
+
+mod encoding;
+mod error;
+mod pattern;
+mod recipe;
+mod rows;
+mod settings;
+mod tasks;
+mod values;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bucket_layout::{JobName, Resources, Task, TemplateName};
+
+use self::error::Place;
+pub use self::error::{InputError, closest};
+use self::recipe::Recipe;
+use self::tasks::{Source, Tasks};
+
+/// What the command line sets in place of the file.
+#[derive(Debug, Clone, Default)]
+pub struct Overrides {
+    /// Replaces `name`.
+    pub name: Option<JobName>,
+    /// Replaces `tasks` or `count`. Relative to the current folder, not to the job file.
+    pub tasks: Option<PathBuf>,
+}
+
+/// A job file in which everything that does not depend on a row has been checked.
+#[derive(Debug, Clone)]
+pub struct JobFile {
+    name: JobName,
+    template: TemplateName,
+    template_place: Place,
+    source: Source,
+    recipe: Arc<Recipe>,
+}
+
+impl JobFile {
+    /// Reads and checks a job file. Its task list is not opened yet.
+    pub fn load(path: impl AsRef<Path>, overrides: &Overrides) -> Result<Self, InputError> {
+        settings::load(path.as_ref(), overrides)
+    }
+
+    /// The job's name.
+    pub fn name(&self) -> &JobName {
+        &self.name
+    }
+
+    /// The template that its tasks run in.
+    pub fn template(&self) -> &TemplateName {
+        &self.template
+    }
+
+    /// Where the template is named, such as `eval.toml, line 2`.
+    pub fn template_location(&self) -> String {
+        self.template_place.to_string()
+    }
+
+    /// Streams the tasks in order, with blocking reads, and ends after the first error.
+    ///
+    /// The list is good only if it is read to its end without one: a duplicate id, a cut-off gzip
+    /// and an empty list all show up as an item.
+    pub fn tasks(
+        &self,
+    ) -> Result<
+        impl Iterator<Item = Result<(Task, Resources), InputError>> + Send + use<>,
+        InputError,
+    > {
+        Tasks::open(&self.source, self.recipe.clone())
+    }
+}

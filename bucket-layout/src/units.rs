@@ -124,7 +124,8 @@ mod tests {
 
     #[test]
     fn memory_reads_as_people_write_it() {
-        for (text, mebibytes) in [("256MiB", 256), ("1.5 GiB", 1536), ("2gib", 2048), ("1GB", 954)] {
+        for (text, mebibytes) in [("256MiB", 256), ("1.5 GiB", 1536), ("2gib", 2048), ("1GB", 954)]
+        {
             assert_eq!(text.parse(), Ok(Mebibytes(mebibytes)), "{text}");
         }
         for text in ["512", "", "0MiB", "-1GiB", "lots", "9999PiB"] {

@@ -1,1 +1,14 @@
-//! The Parquet reports: statuses, result logs and attempts.
+//! The Parquet reports: their columns, and how they are written, checked and read.
+//!
+//! Every report serves two readers. Its rows are for people's own tools. Its footer carries a
+//! record for Holdfast, and a checksum of the whole file, which is verified before any parsing.
+
+mod columns;
+mod file;
+mod row;
+mod segment;
+mod status;
+
+pub use row::{Captured, INLINE_OUTPUT_BYTES, Row};
+pub use segment::{Log, Segment, encode_attempts};
+pub use status::{Statuses, encode_status, read_status};

@@ -1,0 +1,200 @@
+//! What workers tell the planner. These records travel in the footers of their Parquet reports.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::head::Revision;
+use crate::job::{Histories, History, Tally};
+use crate::plan::{Assignment, Slice};
+use crate::{AssignmentId, Digest, JobId, JobName, LogId, Ranges, Record, Resources, WorkerName};
+
+/// What one segment of a result log means.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Manifest {
+    /// The log ends here. Whoever wrote this, nothing above it counts.
+    pub seal: bool,
+    /// The tasks that the writer no longer holds.
+    pub settled: Vec<Settlement>,
+    /// Lets a worker recognise its own upload after a crash or a lost reply.
+    pub origin: Option<Origin>,
+}
+
+impl Record for Manifest {
+    const KIND: [u8; 4] = *b"mnfs";
+    const MAX_BYTES: u64 = 32 << 20;
+}
+
+/// What became of some tasks of one assignment.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settlement {
+    /// None for a planner's verdict.
+    pub assignment: Option<AssignmentId>,
+    /// Whose tasks.
+    pub job: JobId,
+    /// The tasks whose results are this segment's rows.
+    pub finished: Ranges,
+    /// Their outcomes.
+    pub tally: Tally,
+    /// The tasks that the worker will never start.
+    pub given_back: Ranges,
+    /// The past of those.
+    pub histories: Histories,
+}
+
+impl Settlement {
+    /// Of no tasks yet.
+    pub fn new(assignment: Option<AssignmentId>, job: JobId) -> Self {
+        let (finished, tally, given_back, histories) = Default::default();
+        Self { assignment, job, finished, tally, given_back, histories }
+    }
+}
+
+/// The entries of a worker's spool that a segment was made from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    /// The last one's number.
+    pub through: u64,
+    /// The hash of them all.
+    pub digest: Digest,
+}
+
+/// A worker's account of itself. Rewriting it is the worker's heartbeat.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    /// Who.
+    pub worker: WorkerName,
+    /// The log that it writes.
+    pub log: LogId,
+    /// Makes every write differ, even if the clock stands still.
+    pub heartbeat: u64,
+    /// By the worker's clock.
+    pub written_at: Timestamp,
+    /// The daemon was told to stop, and this is its last word.
+    pub stopped: bool,
+    /// What it has.
+    pub capacity: Resources,
+    /// The latest head that it believed.
+    pub revision: Option<Revision>,
+    /// Whether any plan has granted this log any work that it still knows of.
+    pub holds_work: bool,
+    /// Every segment below this one is written.
+    pub next_segment: u32,
+    /// Its sandboxes.
+    pub running: Vec<RunningTask>,
+    /// The tasks that it has finished or given back, reported or not, and that its plan still lists.
+    pub settled: BTreeMap<AssignmentId, Ranges>,
+    /// The jobs in its plan.
+    pub jobs: BTreeMap<JobId, JobProgress>,
+    /// What is wrong.
+    pub troubles: Vec<Trouble>,
+    /// During a recovery: every task that it holds, as of `next_segment`.
+    pub holdings: Option<Slice>,
+}
+
+impl Record for Status {
+    const KIND: [u8; 4] = *b"stat";
+    const MAX_BYTES: u64 = 96 << 20;
+}
+
+impl Status {
+    /// Whether work dealt to it would start.
+    pub fn takes_work(&self) -> bool {
+        !self.stopped && !self.troubles.iter().any(Trouble::stops_starts)
+    }
+
+    /// What its sandboxes have reserved.
+    pub fn used(&self) -> Resources {
+        self.running.iter().map(|task| task.resources).sum()
+    }
+
+    /// The tasks of an assignment that it is running.
+    pub fn running_of(&self, id: AssignmentId) -> Ranges {
+        self.running.iter().filter(|task| task.assignment == id).map(|task| task.position).collect()
+    }
+
+    /// The tasks of an assignment that it has not started.
+    pub fn waiting_of(&self, id: AssignmentId, assignment: &Assignment) -> Ranges {
+        let waiting = &assignment.open - &self.running_of(id);
+        self.settled.get(&id).map(|settled| &waiting - settled).unwrap_or(waiting)
+    }
+}
+
+/// One sandbox.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RunningTask {
+    /// The grant that it runs under, which may be an earlier log's.
+    pub assignment: AssignmentId,
+    /// Its job.
+    pub job: JobId,
+    /// Its task.
+    pub position: u32,
+    /// The task's past, before this attempt.
+    pub history: History,
+    /// What it has reserved.
+    pub resources: Resources,
+}
+
+/// How far one worker is with one job.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobProgress {
+    /// The job's name.
+    pub name: JobName,
+    /// Tasks not yet started.
+    pub queued: u64,
+    /// The segments that hold its results, so that a reader need not search the log.
+    pub segments: Ranges,
+}
+
+/// Something that a worker wants its operator to know.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Trouble {
+    /// It does not believe the head or the plan, and runs on its last good one.
+    RejectedPlan(String),
+    /// Its starts keep failing, so it rests.
+    Benched(String),
+    /// Too many reports wait for the bucket.
+    SpoolFull,
+    /// Its state folder refuses writes.
+    Disk(String),
+    /// It cannot get a job's tasks or template.
+    Fetch(String),
+    /// A segment that it wrote is gone or unreadable, so it will not write the next.
+    LogDamaged(String),
+}
+
+impl Trouble {
+    /// Whether the worker starts nothing while this lasts.
+    pub fn stops_starts(&self) -> bool {
+        matches!(self, Self::Benched(_) | Self::SpoolFull | Self::Disk(_))
+    }
+}
+
+impl fmt::Display for Trouble {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::RejectedPlan(cause) => write!(f, "rejected a plan: {cause}"),
+            Self::Benched(cause) => write!(f, "is benched: {cause}"),
+            Self::SpoolFull => write!(f, "has a full spool"),
+            Self::Disk(cause) => write!(f, "cannot write its state folder: {cause}"),
+            Self::Fetch(cause) => write!(f, "cannot fetch {cause}"),
+            Self::LogDamaged(cause) => write!(f, "has a damaged result log: {cause}"),
+        }
+    }
+}
+
+/// Which state folder a worker's name belongs to.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NameClaim {
+    /// The first log of that state folder, which stands for it.
+    pub owner: LogId,
+    /// Its current log, whose status shows whether it is alive.
+    pub log: LogId,
+}
+
+impl Record for NameClaim {
+    const KIND: [u8; 4] = *b"name";
+    const MAX_BYTES: u64 = 4 << 10;
+}

@@ -1,0 +1,35 @@
+//! What clients ask of a planner, through its cell's inbox.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::job::Job;
+use crate::{LogId, Record};
+
+/// Each has the same effect however often, and in whatever order, it is applied.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Request {
+    /// Run this job, unless it is running or has run.
+    Submit(Arc<Job>),
+    /// Stop this job. It carries the whole job, since it may overtake the submit.
+    Cancel(Arc<Job>),
+    /// Declare these workers lost, if the brake still holds them.
+    ReleaseBrake(BTreeSet<LogId>),
+}
+
+impl Record for Request {
+    const KIND: [u8; 4] = *b"rqst";
+    const MAX_BYTES: u64 = 4 << 20;
+}
+
+impl Request {
+    /// The job that it is about.
+    pub fn job(&self) -> Option<&Arc<Job>> {
+        match self {
+            Self::Submit(job) | Self::Cancel(job) => Some(job),
+            Self::ReleaseBrake(_) => None,
+        }
+    }
+}

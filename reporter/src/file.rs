@@ -1,0 +1,106 @@
+//! A Parquet file with a record and a checksum in its footer.
+//!
+//! The parquet crate writes no checksums and can panic on a damaged file. So the footer gets a
+//! placeholder, which is then overwritten with the hash of every other byte of the file.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use arrow_array::RecordBatch;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bucket_layout::{Digest, Flaw, Record};
+use bytes::Bytes;
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::basic::{Compression, ZstdLevel};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{KeyValue, ParquetMetaDataReader};
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+
+const RECORD_KEY: &str = "holdfast.record";
+const CHECKSUM_KEY: &str = "holdfast.checksum";
+
+/// Users' text comes earlier in the file, so the last of these is the real one.
+const CHECKSUM_LABEL: &str = "blake3:";
+const CHECKSUM_DIGITS: usize = 64;
+
+/// Below this, compressing a page costs more than it saves.
+const COMPRESS_FROM_BYTES: usize = 32 << 10;
+
+pub(crate) fn encode(rows: &RecordBatch, record: &impl Record) -> Bytes {
+    let mut file = write(rows, record).expect("writing well-typed columns to memory cannot fail");
+    let at = checksum_offset(&file).expect("the placeholder was just written");
+    let sum = checksum(&file, at);
+    file[at..][..CHECKSUM_DIGITS].copy_from_slice(sum.as_bytes());
+    file.into()
+}
+
+fn write(rows: &RecordBatch, record: &impl Record) -> Result<Vec<u8>, ParquetError> {
+    let footer = vec![
+        KeyValue::new(RECORD_KEY.to_owned(), BASE64_STANDARD.encode(record.encode())),
+        KeyValue::new(CHECKSUM_KEY.to_owned(), format!("{CHECKSUM_LABEL}{:CHECKSUM_DIGITS$}", "")),
+    ];
+    let compression = match rows.get_array_memory_size() {
+        ..COMPRESS_FROM_BYTES => Compression::UNCOMPRESSED,
+        _ => Compression::ZSTD(ZstdLevel::default()),
+    };
+    let properties = WriterProperties::builder()
+        .set_compression(compression)
+        .set_dictionary_enabled(false)
+        .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_offset_index_disabled(true)
+        .set_key_value_metadata(Some(footer));
+    let options = ArrowWriterOptions::new()
+        .with_properties(properties.build())
+        .with_skip_arrow_metadata(true);
+    let mut writer = ArrowWriter::try_new_with_options(Vec::new(), rows.schema(), options)?;
+    writer.write(rows)?;
+    writer.into_inner()
+}
+
+/// A file whose checksum matched.
+#[derive(Debug, Clone)]
+pub(crate) struct Verified(Bytes);
+
+impl Verified {
+    pub(crate) fn new(file: Bytes) -> Result<Self, Flaw> {
+        match checksum_offset(&file) {
+            _ if file.is_empty() => Err(Flaw::Empty),
+            _ if !file.ends_with(b"PAR1") => Err(Flaw::Truncated),
+            Some(at) if file[at..].starts_with(checksum(&file, at).as_bytes()) => Ok(Self(file)),
+            _ => Err(Flaw::Checksum),
+        }
+    }
+
+    pub(crate) fn record<T: Record>(&self) -> Result<T, Flaw> {
+        let metadata = guarded(|| ParquetMetaDataReader::new().parse_and_finish(&self.0))?;
+        let mut footer = metadata.file_metadata().key_value_metadata().into_iter().flatten();
+        let text = footer.find(|pair| pair.key == RECORD_KEY).and_then(|pair| pair.value.as_ref());
+        let bytes = text.and_then(|text| BASE64_STANDARD.decode(text).ok());
+        T::decode(&bytes.ok_or(Flaw::WrongKind)?)
+    }
+
+    pub(crate) fn batches(&self) -> Result<Vec<RecordBatch>, Flaw> {
+        guarded(|| {
+            let reader = ParquetRecordBatchReaderBuilder::try_new(self.0.clone())?.build()?;
+            Ok(reader.collect::<Result<_, _>>()?)
+        })
+    }
+}
+
+/// A checksum stops damage, but not a file that was made wrong.
+fn guarded<T>(parse: impl FnOnce() -> Result<T, ParquetError>) -> Result<T, Flaw> {
+    match catch_unwind(AssertUnwindSafe(parse)) {
+        Ok(parsed) => parsed.map_err(|error| Flaw::Malformed(error.to_string())),
+        Err(_) => Err(Flaw::Malformed("the Parquet reader gave up on it".to_owned())),
+    }
+}
+
+fn checksum_offset(file: &[u8]) -> Option<usize> {
+    let at = memchr::memmem::rfind(file, CHECKSUM_LABEL.as_bytes())? + CHECKSUM_LABEL.len();
+    (at + CHECKSUM_DIGITS <= file.len()).then_some(at)
+}
+
+fn checksum(file: &[u8], at: usize) -> String {
+    Digest::of_parts([&file[..at], &file[at + CHECKSUM_DIGITS..]]).to_string()
+}

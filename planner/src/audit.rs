@@ -1,0 +1,148 @@
+//! Checks a plan before it is published. It shares no code with what made the plan.
+
+use std::collections::BTreeMap;
+
+use bucket_layout::plan::{Assignment, Plan, PlannedJob, PlannedLog, Standing};
+use bucket_layout::request::Request;
+use bucket_layout::{AssignmentId, JobId, JobName, LogId, Ranges, WorkerName};
+
+use crate::inputs::{End, Inputs};
+
+/// Why a plan must not be published.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Violation {
+    #[error("a task of {0} would be in two places")]
+    HeldTwice(JobName),
+    #[error("the tasks of {0} would not add up")]
+    Miscounted(JobName),
+    #[error("{0} would be dropped before it has finished")]
+    JobDropped(JobName),
+    #[error("{0} would be stopped, or resumed, without a request")]
+    Unrequested(JobName),
+    #[error("{0} would be given more than it can hold")]
+    Overcommitted(WorkerName),
+    #[error("{0} would be given tasks that do not exist")]
+    Fabricated(WorkerName),
+    #[error("{0} would lose tasks that it has not given up")]
+    Snatched(WorkerName),
+    #[error("{0} would be given work, or revived, after it was declared lost")]
+    Revived(WorkerName),
+}
+
+fn require(holds: bool, violation: impl FnOnce() -> Violation) -> Result<(), Violation> {
+    if holds { Ok(()) } else { Err(violation()) }
+}
+
+/// Checks `next` on its own, and as a successor of `parent`.
+pub(crate) fn audit(parent: &Plan, inputs: &Inputs, next: &Plan) -> Result<(), Violation> {
+    audit_alone(next)?;
+    parent.jobs.iter().try_for_each(|(id, job)| job_survives(job, next.jobs.get(id), inputs))?;
+    for (id, job) in &next.jobs {
+        let was_cancelled = parent.jobs.get(id).is_some_and(|job| job.cancelled);
+        let is_asked =
+            inputs.requests.iter().any(|it| matches!(it, Request::Cancel(job) if job.id == *id));
+        require(job.cancelled == (was_cancelled || is_asked), || {
+            Violation::Unrequested(job.job.name.clone())
+        })?;
+    }
+    parent
+        .logs
+        .iter()
+        .try_for_each(|(&id, log)| log_keeps_its_work(id, log, next.logs.get(&id), inputs))?;
+    for (id, log) in &next.logs {
+        let before = parent.logs.get(id);
+        let is_old = |id: &AssignmentId| before.is_some_and(|log| log.assignments.contains_key(id));
+        let is_given_work = !log.assignments.keys().all(is_old);
+        require(!is_given_work || log.standing == Standing::Live, || {
+            Violation::Revived(log.worker.clone())
+        })?;
+    }
+    Ok(())
+}
+
+/// Every task is in exactly one place, and every worker can run what it holds.
+pub(crate) fn audit_alone(plan: &Plan) -> Result<(), Violation> {
+    let mut places: BTreeMap<JobId, Vec<&Ranges>> = BTreeMap::new();
+    for log in plan.logs.values() {
+        for assignment in log.assignments.values() {
+            let exists = plan.jobs.get(&assignment.job).is_some_and(|job| is_of(assignment, job));
+            require(exists, || Violation::Fabricated(log.worker.clone()))?;
+            let can_run = assignment.resources.fits_in(log.capacity)
+                || assignment.recalled == assignment.open;
+            require(can_run, || Violation::Overcommitted(log.worker.clone()))?;
+            places.entry(assignment.job).or_default().push(&assignment.open);
+        }
+    }
+    for (id, job) in &plan.jobs {
+        let mut places = places.remove(id).unwrap_or_default();
+        places.push(&job.pool);
+        places.extend(job.verdicts.values().map(|verdict| &verdict.positions));
+        let mut unfinished = Ranges::default();
+        places.iter().for_each(|place| unfinished |= place);
+        let held: u64 = places.iter().map(|place| place.len()).sum();
+        require(held == unfinished.len(), || Violation::HeldTwice(job.job.name.clone()))?;
+        let count = job.job.tasks.count();
+        let adds_up =
+            held + job.results.tally.total() == u64::from(count) && unfinished.last() < Some(count);
+        require(adds_up, || Violation::Miscounted(job.job.name.clone()))?;
+    }
+    Ok(())
+}
+
+fn is_of(assignment: &Assignment, job: &PlannedJob) -> bool {
+    let mut groups =
+        job.job.tasks.groups.iter().filter(|group| group.resources == assignment.resources);
+    (&assignment.recalled - &assignment.open).is_empty()
+        && groups.any(|group| (&assignment.open - &group.positions.clone().into()).is_empty())
+}
+
+fn job_survives(
+    before: &PlannedJob,
+    after: Option<&PlannedJob>,
+    inputs: &Inputs,
+) -> Result<(), Violation> {
+    let name = || before.job.name.clone();
+    match after {
+        Some(after) => require(after.results.tally.total() >= before.results.tally.total(), || {
+            Violation::Miscounted(name())
+        }),
+        None => {
+            require(before.is_complete() && inputs.indexed_jobs.contains(&before.job.id), || {
+                Violation::JobDropped(name())
+            })
+        }
+    }
+}
+
+/// A task leaves a log only when the log says so, or has ended.
+fn log_keeps_its_work(
+    id: LogId,
+    before: &PlannedLog,
+    after: Option<&PlannedLog>,
+    inputs: &Inputs,
+) -> Result<(), Violation> {
+    let worker = || before.worker.clone();
+    let reading = inputs.readings.get(&id);
+    let Some(after) = after else {
+        return require(reading.is_some_and(|it| it.end == End::Sealed), || {
+            Violation::Snatched(worker())
+        });
+    };
+    let is_revived = before.standing == Standing::Sealing && after.standing != Standing::Sealing;
+    require(!is_revived, || Violation::Revived(worker()))?;
+
+    let read = after.next_segment.saturating_sub(before.next_segment) as usize;
+    let manifests = reading.iter().flat_map(|reading| reading.manifests.iter().take(read));
+    let mut kept: BTreeMap<_, _> =
+        before.assignments.iter().map(|(id, it)| (*id, it.open.clone())).collect();
+    for settlement in manifests.flat_map(|manifest| &manifest.settled) {
+        if let Some(open) = settlement.assignment.and_then(|id| kept.get_mut(&id)) {
+            *open -= &settlement.finished;
+            *open -= &settlement.given_back;
+        }
+    }
+    let is_kept = |(id, open): (&AssignmentId, &Ranges)| {
+        after.assignments.get(id).map_or(open.is_empty(), |assignment| assignment.open == *open)
+    };
+    require(kept.iter().all(is_kept), || Violation::Snatched(worker()))
+}

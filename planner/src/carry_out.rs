@@ -1,0 +1,106 @@
+//! Writes out what a committed plan has decided about its jobs. Doing so twice changes nothing.
+
+use std::collections::BTreeSet;
+
+use bucket_layout::job::{FinishedJob, MAX_LOSSES, Outcome};
+use bucket_layout::plan::{Plan, PlannedJob, Verdict};
+use bucket_layout::report::{Manifest, Settlement};
+use bucket_layout::store::When;
+use bucket_layout::task_list::{Chunk, ChunkIndex};
+use bucket_layout::{BucketError, Flaw, JobId, keys};
+use reporter::{Log, Row};
+
+use crate::Cell;
+use crate::decide::tally_of;
+
+/// Cancelling a huge job takes several ticks, rather than holding one up.
+const MAX_VERDICTS_PER_TICK: usize = 4;
+
+/// What is now in the bucket, and may leave the plan.
+#[derive(Debug, Default)]
+pub(crate) struct CarriedOut {
+    pub(crate) verdicts: BTreeSet<(JobId, u32)>,
+    pub(crate) jobs: BTreeSet<JobId>,
+    /// One job's trouble must not stop the cell, so it is reported and tried again.
+    pub(crate) trouble: Option<String>,
+}
+
+pub(crate) async fn carry_out(cell: &Cell, plan: &Plan) -> CarriedOut {
+    let mut done = CarriedOut::default();
+    for job in plan.jobs.values() {
+        if let Err(error) = carry_out_job(cell, job, &mut done).await {
+            done.trouble = Some(format!("cannot finish {}: {}", job.job.name, error.cause()));
+        }
+    }
+    done
+}
+
+async fn carry_out_job(
+    cell: &Cell,
+    planned: &PlannedJob,
+    done: &mut CarriedOut,
+) -> Result<(), BucketError> {
+    let id = planned.job.id;
+    // In order, and no further than the first failure: that may be a recovery's seal.
+    for (&segment, verdict) in planned.verdicts.iter().take(MAX_VERDICTS_PER_TICK) {
+        copy_verdict(cell, planned, segment, verdict).await?;
+        done.verdicts.insert((id, segment));
+    }
+    if planned.is_complete() {
+        let index = FinishedJob {
+            id,
+            finished_at: cell.surroundings.now(),
+            results: planned.results.clone(),
+        };
+        let key = keys::finished_job(&cell.name, id);
+        match cell.bucket.write(&key, &index, When::Absent).await {
+            Err(error) if !error.is_conflict() || !cell.bucket.has(&key).await? => {
+                return Err(error);
+            }
+            _ => done.jobs.insert(id),
+        };
+    }
+    Ok(())
+}
+
+async fn copy_verdict(
+    cell: &Cell,
+    planned: &PlannedJob,
+    segment: u32,
+    verdict: &Verdict,
+) -> Result<(), BucketError> {
+    let (job, key) = (&planned.job, keys::task_list(&planned.job));
+    let index: ChunkIndex = cell.bucket.read_section(&key, job.tasks.index).await?;
+    let mut rows = Vec::new();
+    for chunk in index.covering(&verdict.positions) {
+        let bytes = cell.bucket.section(&key, chunk.section, Chunk::MAX_BYTES).await?;
+        let tasks = chunk.decode(&bytes).map_err(|flaw| flaw.at(&key))?;
+        for (&position, task) in tasks.iter().filter(|(at, _)| verdict.positions.contains(**at)) {
+            rows.push(Row {
+                attempt: verdict.histories.of(position).attempts,
+                reason: Some(reason(verdict.outcome)),
+                ..Row::new(job, &task.id, task.index, verdict.outcome, verdict.decided_at)
+            });
+        }
+    }
+    let settlement = Settlement {
+        finished: verdict.positions.clone(),
+        tally: tally_of(verdict),
+        ..Settlement::new(None, job.id)
+    };
+    let manifest = Manifest { settled: vec![settlement], ..Manifest::default() };
+    let log = Log { bucket: &cell.bucket, cell: &cell.name, id: planned.verdict_log };
+    if log.create(segment, manifest.clone(), &rows).await? != manifest {
+        return Err(Flaw::Foreign("plan").at(&log.key(segment)));
+    }
+    Ok(())
+}
+
+fn reason(outcome: Outcome) -> String {
+    match outcome {
+        Outcome::WorkerLost => {
+            format!("its VM or its worker was lost {MAX_LOSSES} times while it ran")
+        }
+        _ => "the job was cancelled".to_owned(),
+    }
+}

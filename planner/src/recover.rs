@@ -1,0 +1,266 @@
+//! Rebuilds a cell's plan from its workers and its reports, when the head is lost or rolled back.
+//!
+//! 1. A head of a new era, with no plan, deposes every planner. Each worker that sees it stops
+//!    believing older plans, and answers with all that it holds. It goes on running.
+//! 2. Every log is read. Those whose workers did not answer are sealed.
+//! 3. Each task that has no result and that no worker holds goes back to its pool.
+//!
+//! It can be interrupted anywhere, and run again.
+
+mod logs;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bucket_layout::head::{Head, Holder, Timing};
+use bucket_layout::job::{JobRecord, Stage};
+use bucket_layout::plan::{Plan, PlannedJob, PlannedLog, Slice, Standing};
+use bucket_layout::report::Status;
+use bucket_layout::store::When;
+use bucket_layout::{BucketError, Flaw, JobId, LogId, Ranges, Record, WorkerName, keys};
+use reporter::Statuses;
+use tokio::time::{Instant, sleep};
+
+use crate::audit::audit_alone;
+use crate::inputs::verdict_log;
+use crate::lease::{Lease, LeaseError, first_head};
+use crate::tick::write_plan;
+use crate::{Cell, inbox};
+use logs::Survey;
+
+/// What a recovery found.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Recovered {
+    /// The workers that answered, and keep their work.
+    pub kept: Vec<WorkerName>,
+    /// The workers that did not, and were declared lost.
+    pub lost: Vec<WorkerName>,
+    /// How many unfinished jobs the new plan has.
+    pub jobs: usize,
+    /// How many segments were missing or unusable. Their tasks run again.
+    pub lost_segments: usize,
+}
+
+/// Why a recovery did not finish.
+#[derive(Debug, thiserror::Error)]
+pub enum RecoverError {
+    /// The bucket failed.
+    #[error(transparent)]
+    Bucket(#[from] BucketError),
+    /// Something else wrote the head, or the rebuilt plan is unsound.
+    #[error(
+        "the recovery did not finish: {0}\nhelp: run it again; nothing that is running was stopped"
+    )]
+    Unfinished(String),
+}
+
+impl From<LeaseError> for RecoverError {
+    fn from(error: LeaseError) -> Self {
+        match error {
+            LeaseError::Bucket(error) => Self::Bucket(error),
+            _ => Self::Unfinished("another recovery began".to_owned()),
+        }
+    }
+}
+
+type Answers = BTreeMap<LogId, Arc<Status>>;
+
+/// Recovers a cell, waiting up to `patience` for its workers to answer.
+pub async fn recover(cell: &Cell, patience: Duration) -> Result<Recovered, RecoverError> {
+    let mut statuses = Statuses::default();
+    let mut lease = begin_era(cell, &mut statuses, patience).await?;
+    let head = lease.head().clone();
+    let mut answers = hear_workers(cell, &head, &mut statuses, patience).await?;
+    let mut plan = Plan { jobs: unfinished_jobs(cell, &head, &answers).await?, ..Plan::default() };
+
+    let everyone = statuses.readable();
+    let mut survey = Survey::begin(cell, &plan, &everyone).await?;
+    for job in plan.jobs.keys() {
+        (0..head.revision.era).for_each(|era| survey.include(verdict_log(*job, era)));
+    }
+    for log in survey.logs() {
+        match answers.get(&log) {
+            Some(status) if survey.read_up_to(log, status.next_segment).await? => {}
+            _ => {
+                answers.remove(&log);
+                survey.seal(log).await?;
+            }
+        }
+    }
+    // Two workers hold one task only if a planner dealt from a plan that had been rolled back.
+    for log in contradictory(&answers, survey.finished()) {
+        answers.remove(&log);
+        survey.seal(log).await?;
+    }
+    let lost_segments = survey.lost_segments();
+    survey.count_into(&mut plan);
+    for status in answers.values() {
+        restore(&mut plan, status);
+    }
+    audit_alone(&plan).map_err(|violation| RecoverError::Unfinished(violation.to_string()))?;
+
+    let reference = write_plan(cell, &head, &plan).await?;
+    lease.publish(None, reference, head.timing).await?;
+    let (kept, lost) =
+        everyone.values().partition::<Vec<_>, _>(|status| answers.contains_key(&status.log));
+    let names =
+        |statuses: Vec<&Arc<Status>>| statuses.iter().map(|status| status.worker.clone()).collect();
+    Ok(Recovered { kept: names(kept), lost: names(lost), jobs: plan.jobs.len(), lost_segments })
+}
+
+/// Writes a head whose era is above any that has left a trace.
+async fn begin_era(
+    cell: &Cell,
+    statuses: &mut Statuses,
+    patience: Duration,
+) -> Result<Lease, RecoverError> {
+    let Cell { bucket, name, .. } = cell;
+    statuses.refresh(bucket, name).await?;
+    let seen = statuses.readable().into_values().filter_map(|status| Some(status.revision?.era));
+    let plans = bucket.list(&keys::plans(name)).await?;
+    let era =
+        seen.chain(plans.iter().filter_map(|it| Some(keys::plan_id(name, &it.key)?.era))).max();
+
+    let key = keys::head(name);
+    let (old, when) = match bucket.get(&key, Head::MAX_BYTES).await {
+        Ok(None) => (None, When::Absent),
+        Ok(Some(object)) => match Head::decode(&object.bytes) {
+            Err(flaw @ Flaw::NewerFormat { .. }) => return Err(flaw.at(&key).into()),
+            head => {
+                (head.ok().filter(|head| head.fleet == cell.fleet), When::Unchanged(object.version))
+            }
+        },
+        Err(error) if error.is_flaw() => (None, When::Always),
+        Err(error) => return Err(error.into()),
+    };
+    let era = era.max(old.map(|head| head.revision.era)).unwrap_or_default().saturating_add(1);
+    let timing =
+        Timing { poll: bucket.pace().poll, lease: Timing::DEFAULT_LEASE, lost_after: patience };
+    match Lease::seize(cell, first_head(cell, era, Holder::Recovery, timing), when).await {
+        Err(error) if error.is_conflict() => {
+            Err(RecoverError::Unfinished("a planner wrote the head first".to_owned()))
+        }
+        lease => Ok(lease?),
+    }
+}
+
+async fn hear_workers(
+    cell: &Cell,
+    head: &Head,
+    statuses: &mut Statuses,
+    patience: Duration,
+) -> Result<Answers, BucketError> {
+    let began = Instant::now();
+    loop {
+        sleep(cell.bucket.pace().poll).await;
+        statuses.refresh(&cell.bucket, &cell.name).await?;
+        let mut answers = statuses.readable();
+        let known = answers.len() + statuses.unreadable().count();
+        answers.retain(|_, status| {
+            status.revision == Some(head.revision) && status.holdings.is_some()
+        });
+        // A backup may lack the statuses of newer workers, so give them time to write again.
+        let wait = if answers.len() == known { patience / 3 } else { patience };
+        if began.elapsed() >= wait {
+            return Ok(answers);
+        }
+    }
+}
+
+/// The jobs that the records or the workers know of, and that have left no index.
+async fn unfinished_jobs(
+    cell: &Cell,
+    head: &Head,
+    answers: &Answers,
+) -> Result<BTreeMap<JobId, PlannedJob>, BucketError> {
+    let mut known = BTreeMap::new();
+    for listed in cell.bucket.list(&keys::jobs()).await? {
+        match cell.bucket.read::<JobRecord>(&listed.key).await {
+            Ok(Some(record)) if record.is_submitted() => {
+                known.insert(
+                    record.job.id,
+                    (Arc::new(record.job), record.stage == Stage::Cancelled),
+                );
+            }
+            Err(error) if !error.is_flaw() => return Err(error),
+            Err(error) => tracing::warn!("skipping a job: {error}"),
+            Ok(_) => {}
+        }
+    }
+    for (&id, held) in holdings(answers).flat_map(|slice| &slice.jobs) {
+        if !known.contains_key(&id) {
+            // Submitted after the backup: without its record, nobody could wait for it.
+            let record = JobRecord {
+                job: (*held.job).clone(),
+                stage: Stage::Submitted,
+                write: cell.surroundings.id(),
+            };
+            match cell.bucket.write(&keys::job(&held.job.name), &record, When::Absent).await {
+                Err(error) if !error.is_conflict() => return Err(error),
+                _ => {}
+            }
+        }
+        known.entry(id).or_insert((held.job.clone(), false)).1 |= held.cancelled;
+    }
+    let mut jobs = BTreeMap::new();
+    for (id, (job, cancelled)) in known {
+        if inbox::check(&job, cell).is_ok()
+            && !cell.bucket.has(&keys::finished_job(&cell.name, id)).await?
+        {
+            jobs.insert(
+                id,
+                PlannedJob {
+                    cancelled,
+                    ..PlannedJob::new(job, verdict_log(id, head.revision.era))
+                },
+            );
+        }
+    }
+    Ok(jobs)
+}
+
+fn holdings(answers: &Answers) -> impl Iterator<Item = &Slice> {
+    answers.values().filter_map(|status| status.holdings.as_ref())
+}
+
+/// The logs that claim a task which has a result, or which an earlier one has claimed.
+fn contradictory(answers: &Answers, finished: &BTreeMap<JobId, Ranges>) -> BTreeSet<LogId> {
+    let mut taken = finished.clone();
+    let mut contradictory = BTreeSet::new();
+    for slice in holdings(answers) {
+        let held = || slice.assignments.values();
+        if held().any(|it| {
+            taken.get(&it.job).map_or(!it.open.is_empty(), |taken| taken.overlaps(&it.open))
+        }) {
+            contradictory.insert(slice.log);
+        } else {
+            held().for_each(|it| *taken.entry(it.job).or_default() |= &it.open);
+        }
+    }
+    contradictory
+}
+
+/// Gives a worker back what it said that it holds.
+fn restore(plan: &mut Plan, status: &Status) {
+    let mut assignments =
+        status.holdings.as_ref().map(|slice| slice.assignments.clone()).unwrap_or_default();
+    assignments.retain(|_, assignment| !assignment.open.is_empty());
+    for assignment in assignments.values_mut() {
+        if !assignment.resources.fits_in(status.capacity) {
+            assignment.recalled = assignment.open.clone();
+        }
+        if let Some(job) = plan.jobs.get_mut(&assignment.job) {
+            job.pool -= &assignment.open;
+        }
+    }
+    let log = PlannedLog {
+        worker: status.worker.clone(),
+        capacity: status.capacity,
+        standing: Standing::Live,
+        next_segment: status.next_segment,
+        damage: None,
+        assignments,
+    };
+    plan.logs.insert(status.log, log);
+}

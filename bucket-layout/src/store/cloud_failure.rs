@@ -37,6 +37,20 @@ impl From<object_store::Error> for Failure {
             });
             return Self::Refused { status, code: code.unwrap_or_default().to_owned() };
         }
+        // Azure deletes in batches, and each entry's answer has a status but no code.
+        let entry_status = between(&innermost, "(code: ", ")").and_then(|text| text.parse().ok());
+        if let Some(status) = entry_status {
+            let code = match status {
+                404 if innermost.contains("container does not exist") => "ContainerNotFound",
+                404 => "BlobNotFound",
+                _ => "",
+            };
+            return Self::Refused { status, code: code.to_owned() };
+        }
+        // Some servers answer a range that starts at the very end with an empty success.
+        if innermost.starts_with("Wanted range starting at") {
+            return Self::Refused { status: 416, code: String::new() };
+        }
         if innermost.starts_with("Received redirect") {
             return Self::Refused { status: 301, code: String::new() };
         }

@@ -47,7 +47,7 @@ impl<'a> Draft<'a> {
         let mut file = create_locked(&root.join(STAGING))?;
         fill(file.as_file_mut())?;
         // The kernel's own stamps move only every few milliseconds, and inodes are reused at once.
-        #[allow(clippy::disallowed_methods, reason = "tells writes apart; never read as a time")]
+        // This one only tells writes apart: nothing reads it as a time.
         file.as_file().set_modified(SystemTime::now())?;
         file.as_file().sync_all()?;
         Ok(Self { root, file })

@@ -198,6 +198,7 @@ fn a_bad_job_file_is_refused_at_its_line() {
     for (lines, line, words) in [
         ("name = 'my job'", 1, "not a valid job name"),
         ("name = “eval”", 1, "curly quotes"),
+        ("name =\u{a0}'eval'", 1, "no-break spaces"),
         ("template = ['a']", 2, "takes text"),
         ("tasks = 'C:'\ncount = 1", 4, "both `tasks` and `count`"),
         ("tasks = \"C:\\data\"", 3, "backslash"),
@@ -257,7 +258,7 @@ fn a_bad_list_is_refused_at_its_line() {
         ("{\"v\":null}", 1, "`v` is null"),
         ("{\"v\":1,\"v\":2}", 1, "appears twice"),
         ("{\"v\":\"\\ud800\"}", 1, "surrogate"),
-        ("{\"v\":NaN}", 1, "column 6, `NaN}`"),
+        ("{\"v\":NaN}", 1, "column 6, `NaN}`: expected value\nhelp: JSON has no NaN"),
         ("{\"v\":1}{\"v\":2}", 1, "trailing characters"),
         ("{\"v\":1}\r{\"v\":2}", 1, "carriage return"),
         ("[\n{\"v\":1}\n]", 1, "JSON array"),

@@ -107,7 +107,9 @@ fn diagnose(line: &str, error: &serde_json::Error) -> Problem {
             let rest = line.get(error.column().saturating_sub(1)..).unwrap_or_default();
             let cause =
                 format!("bad JSON at column {}, {}: {message}", error.column(), quote(rest));
-            Problem::new(cause, ONE_A_LINE)
+            let is_python = rest.starts_with("NaN") || rest.starts_with("Infinity");
+            let help = "JSON has no NaN or Infinity: write null, or put the word in quotes";
+            Problem::new(cause, if is_python { help } else { ONE_A_LINE })
         }
         Some('#' | '/') => Problem::new("JSON Lines has no comments", "remove the line"),
         _ if is_table => Problem::new(

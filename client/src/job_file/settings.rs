@@ -76,6 +76,8 @@ impl Document<'_> {
             "this looks like JSON: give the job's TOML file here, and its list in `tasks`"
         } else if line.contains(['“', '”', '‘', '’']) {
             "replace the curly quotes with straight ones"
+        } else if line.contains('\u{a0}') {
+            "replace the no-break spaces with plain ones"
         } else if message.contains("escape") {
             "double each backslash, or put the text in 'single quotes'"
         } else {

@@ -180,6 +180,21 @@ async fn a_silent_server_is_given_up_on() {
 }
 
 #[tokio::test]
+async fn a_conditional_write_is_repeated_after_a_reset() {
+    let (listener, endpoint) = listen();
+    std::thread::spawn(move || {
+        // Closing a connection with its request unread resets it.
+        listener.accept().unwrap().0.peek(&mut [0]).unwrap();
+        let (mut stream, _) = listener.accept().unwrap();
+        BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
+        stream.write_all(b"HTTP/1.1 200 OK\r\nETag: 2\r\nContent-Length: 0\r\n\r\n").unwrap();
+    });
+    let store = open("s3://b", &signed_in(&endpoint)).unwrap();
+    let version = store.put(&Key::new("head"), "".into(), When::Absent).await.unwrap();
+    assert_eq!(version.etag.as_deref(), Some("2"));
+}
+
+#[tokio::test]
 async fn a_huge_object_is_refused_unread() {
     let store = open("s3://b", &answering(200, "", 1 << 30)).unwrap();
     let key = Key::new("head");

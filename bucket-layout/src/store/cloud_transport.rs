@@ -76,7 +76,7 @@ impl Transport {
         } else {
             has_parameter(&request, "comp=list").then_some(("Blob", "Name"))
         };
-        let response = self.0.execute(request).await?;
+        let response = self.0.execute(request).await.map_err(retry_if_reset)?;
         if is_get && entry_tags.is_none() && response.status().is_success() {
             return Ok(response);
         }
@@ -86,6 +86,15 @@ impl Transport {
             body = without_odd_keys(&String::from_utf8_lossy(&body), entry, name).into();
         }
         Ok(HttpResponse::from_parts(head, body.into()))
+    }
+}
+
+/// A server may reset a pooled connection just as it is used again. `object_store` would not repeat
+/// a conditional write then, but our callers already expect one to conflict with its own first try.
+fn retry_if_reset(error: HttpError) -> HttpError {
+    match error.kind() {
+        HttpErrorKind::Interrupted => HttpError::new(HttpErrorKind::Request, error),
+        _ => error,
     }
 }
 

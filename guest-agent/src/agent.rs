@@ -8,7 +8,7 @@ use crate::inputs::Inputs;
 use crate::port::Port;
 use crate::protocol::{Ending, Event, Request, Stream, VERSION};
 use crate::task::Task;
-use crate::usage;
+use crate::usage::Baseline;
 use crate::wakeups::Wakeups;
 
 /// Ahead of the task, so that a busy one cannot delay its own time-out.
@@ -21,8 +21,7 @@ struct Agent {
     task: Option<Task>,
     /// Whether the current host has been sent the task's summary.
     summary_sent: bool,
-    /// Counted before the snapshot, to keep it off every clone's start.
-    earlier_oom_kills: u64,
+    baseline: Baseline,
     /// Output of a forgotten command's background processes, which must neither block nor break.
     abandoned_pipes: Vec<PipeReader>,
 }
@@ -36,7 +35,7 @@ pub(crate) fn serve() -> io::Result<Infallible> {
         inputs: Inputs::default(),
         task: None,
         summary_sent: false,
-        earlier_oom_kills: 0,
+        baseline: Baseline::now(),
         abandoned_pipes: Vec::new(),
     };
     loop {
@@ -76,7 +75,7 @@ impl Agent {
             (Request::Stdin { data }, None) => self.inputs.add_stdin(data),
             (Request::Start(start), None) => {
                 let inputs = std::mem::take(&mut self.inputs);
-                let task = Task::start(&start, inputs, self.earlier_oom_kills, &self.wakeups)?;
+                let task = Task::start(&start, inputs, self.baseline, &self.wakeups)?;
                 self.task = Some(task);
             }
             (Request::Acknowledge { received }, Some(task)) => {
@@ -86,7 +85,7 @@ impl Agent {
             (Request::Forget, Some(task)) if task.summary().is_some() => {
                 self.abandoned_pipes
                     .extend(self.task.take().into_iter().flat_map(Task::into_pipes));
-                self.earlier_oom_kills = usage::out_of_memory_kills();
+                self.baseline = Baseline::now();
                 self.summary_sent = false;
             }
             // A repeated or late request changes nothing: above all, nothing starts twice.

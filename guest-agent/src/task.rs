@@ -14,7 +14,7 @@ use crate::backlog::Backlog;
 use crate::failure::Doing;
 use crate::inputs::Inputs;
 use crate::protocol::{CHUNK_BYTES, Ending, PerStream, Start, Stream, Summary, WINDOW_BYTES};
-use crate::usage::{self, Children, Meter};
+use crate::usage::{self, Baseline, Children, Meter};
 use crate::wakeups::{self, Wakeups};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -40,7 +40,6 @@ pub(crate) struct Task {
     started: Instant,
     timeout: Duration,
     keep_background: bool,
-    earlier_oom_kills: u64,
     meter: Meter,
     stdin: Option<PipeWriter>,
     unwritten_stdin: VecDeque<Vec<u8>>,
@@ -55,7 +54,7 @@ impl Task {
     pub(crate) fn start(
         start: &Start,
         inputs: Inputs,
-        earlier_oom_kills: u64,
+        baseline: Baseline,
         wakeups: &Wakeups,
     ) -> io::Result<Self> {
         let (child_stdin, stdin) = io::pipe()?;
@@ -84,8 +83,7 @@ impl Task {
             started,
             timeout: start.timeout,
             keep_background: start.keep_background,
-            earlier_oom_kills,
-            meter: Meter::new(),
+            meter: Meter::new(baseline),
             stdin: Some(stdin),
             unwritten_stdin,
             output: pipes.map(|_| Backlog::new(start.max_output_bytes)),
@@ -157,7 +155,7 @@ impl Task {
     }
 
     fn ending_of(&self, status: ExitStatus) -> Ending {
-        if !status.success() && usage::out_of_memory_kills() > self.earlier_oom_kills {
+        if !status.success() && self.meter.ran_out_of_memory() {
             return Ending::OutOfMemory;
         }
         match status.code() {

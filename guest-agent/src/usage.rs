@@ -39,18 +39,32 @@ pub(crate) fn reap() -> Children {
     }
 }
 
+/// The machine's counters before a command. Read ahead of the snapshot, not at each clone's start.
+#[derive(Clone, Copy)]
+pub(crate) struct Baseline {
+    held_bytes: u64,
+    out_of_memory_kills: u64,
+}
+
+impl Baseline {
+    pub(crate) fn now() -> Self {
+        Self { held_bytes: held_bytes(), out_of_memory_kills: out_of_memory_kills() }
+    }
+}
+
 /// The running totals of one command.
 pub(crate) struct Meter {
     pub(crate) cpu_used: Duration,
     /// The greater of the largest process's exact peak and the whole machine's sampled one.
     pub(crate) peak_memory_bytes: u64,
+    baseline: Baseline,
     next_sample: Instant,
 }
 
 impl Meter {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(baseline: Baseline) -> Self {
         let next_sample = Instant::now() + SAMPLE_INTERVAL;
-        Self { cpu_used: Duration::ZERO, peak_memory_bytes: 0, next_sample }
+        Self { cpu_used: Duration::ZERO, peak_memory_bytes: 0, baseline, next_sample }
     }
 
     pub(crate) fn add(&mut self, child: &Reaped) {
@@ -64,15 +78,24 @@ impl Meter {
 
     pub(crate) fn sample_if_due(&mut self) {
         if self.until_next_sample().is_zero() {
-            let held_kib = sum_of_counters("/proc/meminfo", &["AnonPages:", "Shmem:"]);
-            self.peak_memory_bytes = self.peak_memory_bytes.max(held_kib * 1024);
+            let held = held_bytes().saturating_sub(self.baseline.held_bytes);
+            self.peak_memory_bytes = self.peak_memory_bytes.max(held);
             self.next_sample = Instant::now() + SAMPLE_INTERVAL;
         }
     }
+
+    /// Whether the kernel has killed a process for want of memory since the baseline.
+    pub(crate) fn ran_out_of_memory(&self) -> bool {
+        out_of_memory_kills() > self.baseline.out_of_memory_kills
+    }
 }
 
-/// How many processes the kernel has killed for want of memory since it booted.
-pub(crate) fn out_of_memory_kills() -> u64 {
+/// Memory that the kernel cannot take back: the processes' own, and the writable layer.
+fn held_bytes() -> u64 {
+    sum_of_counters("/proc/meminfo", &["AnonPages:", "Shmem:"]) * 1024
+}
+
+fn out_of_memory_kills() -> u64 {
     sum_of_counters("/proc/vmstat", &["oom_kill"])
 }
 

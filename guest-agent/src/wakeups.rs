@@ -1,7 +1,7 @@
 //! The one place where the agent sleeps.
 //!
 //! Wake-ups are edge-triggered and anonymous: after each, the agent tries everything until nothing
-//! moves. Level triggers would spin, since the port reports a hang-up for as long as no host is there.
+//! moves. Level triggers would spin, since the port reports a hang-up while no host is there.
 
 use std::fs::File;
 use std::io::{self, Read};

@@ -4,11 +4,11 @@ use std::fs::{self, File};
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use governor::clock::Clock;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
-use guest_agent::protocol::{Event, Identity, PerStream, Request, Start, VERSION};
+use guest_agent::protocol::{PerStream, Request, Start};
 use tempfile::TempDir;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -16,17 +16,18 @@ use tokio_util::sync::CancellationToken;
 use crate::accel::Selector;
 use crate::capture::Capture;
 use crate::exit::printable;
+use crate::handshake::{await_boot, await_quiet, queue_start};
 use crate::hardware::{self, Hardware};
 use crate::initramfs::AgentArchive;
 use crate::process::{Lifetime, Spawner};
 use crate::snapshot::{self, Snapshot};
 use crate::snapshot_cache::SnapshotCache;
-use crate::vm::{Sign, Vm};
+use crate::vm::Vm;
 use crate::watch::{Allowance, watch};
 use crate::{Accel, Config, Ending, MAX_OUTPUT_BYTES, Machine, Qemu, RunError, SetupError, host};
 
 /// An emulated boot takes two seconds; this allows for a badly overloaded host.
-pub(crate) const BOOT_DEADLINE: Duration = Duration::from_secs(120);
+const BOOT_DEADLINE: Duration = Duration::from_secs(120);
 
 /// A boot under working KVM takes under a second, and a host without it waits this long once.
 const KVM_PROOF_DEADLINE: Duration = Duration::from_secs(10);
@@ -40,15 +41,11 @@ const WARM_ERROR_BYTES: usize = 600;
 /// A start costs a core some 50 ms, so this spreads a stampede and still lets a large host fill.
 const MAX_STARTS_PER_SECOND: NonZeroU32 = NonZeroU32::new(100).unwrap();
 
-/// A distribution's kernel fails to boot in less, and says nothing about it.
+/// A distribution's kernel reserves 50 MiB, and the agent and a command's inputs need room too.
 const MIN_MEMORY_MIB: u32 = 96;
 
 /// QEMU's limit without an interrupt remapper.
 const MAX_CPUS: u32 = 255;
-
-/// How QEMU refuses a kernel or an initramfs: the template's fault, not the host's.
-const KERNEL_COMPLAINTS: [&str; 5] =
-    ["kernel header", "load kernel", "PVH ELF Note", "linux kernel", "initrd"];
 
 pub(crate) struct Launcher {
     qemu: Qemu,
@@ -119,7 +116,7 @@ impl Launcher {
         if let Ok(Ok(())) = timeout(BOOT_DEADLINE, snapshot.restore(&mut vm, state)).await {
             return Ok(vm);
         }
-        let complaints = complaints(&mut vm).await;
+        let complaints = vm.complaints().await;
         if complaints.contains("migration") {
             self.snapshots.discard(&key);
         }
@@ -140,7 +137,7 @@ impl Launcher {
         let mut vm =
             self.boot(&small, accel, None, folder.path(), Lifetime::DiesWithParent).await?;
         let deadline = if accel == Accel::Kvm { KVM_PROOF_DEADLINE } else { BOOT_DEADLINE };
-        await_agent(&mut vm, deadline).await
+        await_boot(&mut vm, deadline).await
     }
 
     async fn make_snapshot(&self, machine: &Machine, accel: Accel) -> Result<Snapshot, RunError> {
@@ -152,7 +149,7 @@ impl Launcher {
         let mut vm =
             self.boot(machine, accel, recorded, folder.path(), Lifetime::DiesWithParent).await?;
         self.warm_up(&mut vm, machine).await?;
-        await_agent(&mut vm, BOOT_DEADLINE).await?;
+        await_quiet(&mut vm).await?;
         let taken = timeout(BOOT_DEADLINE, Snapshot::take(vm, memory, folder.path())).await;
         taken.unwrap_or_else(|late| Err(late.into())).map_err(failed())
     }
@@ -194,8 +191,8 @@ impl Launcher {
     }
 
     async fn warm_up(&self, vm: &mut Vm, machine: &Machine) -> Result<(), RunError> {
+        await_boot(vm, BOOT_DEADLINE).await?;
         let Some(line) = &machine.warm else { return Ok(()) };
-        await_agent(vm, BOOT_DEADLINE).await?;
         let folder = self.scratch_folder()?;
         let outputs = PerStream { stdout: "out", stderr: "err" }.map(|s| folder.path().join(s));
         let capture = Capture::open(&outputs).map_err(RunError::host("store output"))?;
@@ -230,44 +227,6 @@ impl Launcher {
     }
 }
 
-/// Waits until the agent is up, and has dealt with all that was sent to it.
-pub(crate) async fn await_agent(vm: &mut Vm, deadline: Duration) -> Result<(), RunError> {
-    vm.link.attach(PerStream::default()).map_err(RunError::host("greet the guest"))?;
-    let cause = match timeout(deadline, vm.next()).await {
-        Ok(Sign::Said(Event::Attached { version: VERSION, .. })) => return Ok(()),
-        Ok(Sign::Said(_)) => {
-            return Err(RunError::Host(format!(
-                "the guest agent does not speak protocol {VERSION}\n\
-                 help: install `holdfast` and `holdfast-guest` from the same release"
-            )));
-        }
-        Ok(Sign::Halted) => vm.last_words().await.unwrap_or_else(|| "it reset in silence".into()),
-        Ok(Sign::Vanished) => match complaints(vm).await {
-            text if KERNEL_COMPLAINTS.iter().any(|phrase| text.contains(phrase)) => text,
-            text => return Err(RunError::Host(format!("QEMU ended as it started: {text}"))),
-        },
-        Err(_) => format!("nothing was heard from it in {} s", deadline.as_secs()),
-    };
-    Err(RunError::Template(format!(
-        "the template does not boot: {cause}\n\
-         help: it needs an x86-64 kernel with virtio-mmio, EROFS and overlayfs, and enough memory"
-    )))
-}
-
-/// Queues a command, behind a new name, the time and fresh randomness for its machine.
-pub(crate) fn queue_start(vm: &mut Vm, start: Start) -> Result<(), RunError> {
-    let failed = || RunError::host("get random bytes");
-    let identity = Identity {
-        hostname: format!("sandbox-{}", host::unique_name().map_err(failed())?),
-        now: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
-        entropy: host::random().map_err(failed())?,
-    };
-    let requests = [Request::Identify(identity), Request::Start(start)];
-    requests.iter().try_for_each(|request| vm.link.send(request)).map_err(|error| {
-        RunError::Template(format!("the template's environment or warm line is too long: {error}"))
-    })
-}
-
 fn check_size(&Machine { cpus, memory_mib, .. }: &Machine) -> Result<(), RunError> {
     if (1..=MAX_CPUS).contains(&cpus) && memory_mib >= MIN_MEMORY_MIB {
         return Ok(());
@@ -280,11 +239,4 @@ fn check_size(&Machine { cpus, memory_mib, .. }: &Machine) -> Result<(), RunErro
 
 fn open(path: &Path) -> Result<File, RunError> {
     File::open(path).map_err(RunError::host(format!("open {}", path.display())))
-}
-
-/// Ends QEMU, and returns what it had to say.
-async fn complaints(vm: &mut Vm) -> String {
-    let _ = vm.process.kill().await;
-    let text = printable(&vm.process.complaints());
-    if text.is_empty() { "it gave no reason".into() } else { text }
 }

@@ -6,13 +6,14 @@
 //! | Layer | Modules |
 //! |---|---|
 //! | A sandbox's life | `hypervisor`, `lifecycle`, `watch`, `folder`, `capture` |
-//! | Getting a ready VM | `launcher`, `accel`, `snapshot`, `snapshot_cache`, `initramfs` |
+//! | A ready VM | `launcher`, `handshake`, `accel`, `snapshot`, `snapshot_cache`, `initramfs` |
 //! | One QEMU | `vm`, `hardware`, `process`, `monitor`, `link` |
 
 mod accel;
 mod capture;
 mod exit;
 mod folder;
+mod handshake;
 mod hardware;
 mod host;
 mod hypervisor;

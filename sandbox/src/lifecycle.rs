@@ -1,11 +1,11 @@
 //! One sandbox, owned by one task.
 //!
 //! ```text
-//!        run                     VM ready, inputs in          watch ends
-//! ---------------> Unstarted -------------------------> Started ----------> Settled --release--> gone
-//!                      |                                                       ^
-//!                      +-------------------------------------------------------+
-//!                        refused, stopped, or no VM to be had
+//!  run              VM ready, inputs in           watch ends           release
+//! ------> Unstarted ---------------------> Started ------------> Settled ---------> gone
+//!             |                                                     ^
+//!             +-----------------------------------------------------+
+//!                       refused, stopped, or no VM to be had
 //! ```
 //!
 //! Each state is on disk before anything that depends on it happens, so `adopt` is one table:
@@ -25,10 +25,12 @@ use tokio_util::sync::CancellationToken;
 
 use crate::capture::Capture;
 use crate::folder::{Finished, Folder, Progress, Started};
-use crate::launcher::{self, Launcher};
+use crate::launcher::Launcher;
 use crate::vm::Vm;
 use crate::watch::{Allowance, Verdict, watch};
-use crate::{Accel, Command, Ending, Exit, MAX_OUTPUT_BYTES, Machine, RunError, host, process};
+use crate::{
+    Accel, Command, Ending, Exit, MAX_OUTPUT_BYTES, Machine, RunError, handshake, host, process,
+};
 
 /// A longer time-out means "never", and would overflow a clock.
 const MAX_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
@@ -87,7 +89,7 @@ async fn prepare(
     let accel = launcher.accel(machine).await?;
     let mut vm = launcher.fresh_vm(machine, accel, folder.path()).await?;
     send_inputs(&mut vm, command).map_err(RunError::host("send the command's inputs"))?;
-    launcher::await_agent(&mut vm, launcher::BOOT_DEADLINE).await?;
+    handshake::await_quiet(&mut vm).await?;
     Ok((vm, accel))
 }
 
@@ -116,7 +118,7 @@ async fn begin(
     let allowance = Allowance { since: host::uptime(), timeout: start.timeout, cpus, memory_mib };
     let started = Started { accel, at: SystemTime::now(), allowance };
     // This only queues the request. It leaves during `watch`, after the record below.
-    launcher::queue_start(vm, start)?;
+    handshake::queue_start(vm, start)?;
     folder.record_start(&started).map_err(RunError::host("record the sandbox's start"))?;
     vm.process.detach();
     follow(vm, capture, &started, stop).await

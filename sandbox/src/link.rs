@@ -85,3 +85,29 @@ impl Link {
         None
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use guest_agent::protocol::Stream;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn stale_events_and_noise_are_skipped_in_bounded_memory() {
+        let (ours, mut guest) = UnixStream::pair().unwrap();
+        let mut link = Link::new(ours);
+        link.attach(PerStream::default()).unwrap();
+        let nonce = link.awaited_nonce.unwrap();
+        let attached = |nonce| Event::Attached { version: VERSION, nonce, started: true };
+        let output = |offset| Event::Output { stream: Stream::Stdout, offset, data: vec![1] };
+
+        let mut wire = vec![7; 8 << 20];
+        for event in [output(9), attached(!nonce), attached(nonce), attached(nonce), output(0)] {
+            frame::encode(&event, &mut wire).unwrap();
+        }
+        let listening = async { [link.next().await.unwrap(), link.next().await.unwrap()] };
+        let (heard, _) = tokio::join!(listening, guest.write_all(&wire));
+        assert_eq!(heard, [attached(nonce), output(0)]);
+        assert!(link.unread.capacity() < 1 << 20);
+    }
+}

@@ -20,7 +20,7 @@ pub enum SetupError {
     #[error("`{QEMU}` is not on PATH\nhelp: {INSTALL_QEMU}")]
     NoQemu,
     /// QEMU is broken or too old.
-    #[error("{}: {cause}\nhelp: use QEMU {}.{} or newer", path.display(), OLDEST_QEMU.0, OLDEST_QEMU.1)]
+    #[error("{path}: {cause}\nhelp: use QEMU {}.{} or newer", OLDEST_QEMU.0, OLDEST_QEMU.1)]
     UnusableQemu {
         /// The program that was found.
         path: PathBuf,
@@ -31,7 +31,7 @@ pub enum SetupError {
     #[error("`{AGENT}` is neither beside this program nor on PATH\nhelp: {INSTALL_AGENT}")]
     NoAgent,
     /// The guest agent cannot be put into a VM.
-    #[error("cannot use the guest agent {}: {cause}\nhelp: {INSTALL_AGENT}", path.display())]
+    #[error("cannot use the guest agent {path}: {cause}\nhelp: {INSTALL_AGENT}")]
     UnusableAgent {
         /// The program that was given.
         path: PathBuf,
@@ -39,7 +39,7 @@ pub enum SetupError {
         cause: io::Error,
     },
     /// The folder for sandboxes cannot be prepared.
-    #[error("cannot keep sandboxes in {}: {cause}\nhelp: choose a folder that you can write", path.display())]
+    #[error("cannot keep sandboxes in {path}: {cause}\nhelp: choose a folder that you can write")]
     Folder {
         /// The folder that was given.
         path: PathBuf,

@@ -59,7 +59,7 @@ impl Snapshot {
     pub(crate) async fn take(mut vm: Vm, memory: File, folder: &Path) -> io::Result<Self> {
         let listener = UnixListener::bind(SocketFolder::open(folder)?.address(STATE_SOCKET))?;
         vm.monitor.execute(leave_memory_out()).await?;
-        // QEMU stops the guest itself, and notes that it was running: so clones start by themselves.
+        // QEMU stops the guest itself and notes that it was running, so clones need no `cont`.
         let uri = Some(format!("unix:{STATE_SOCKET}"));
         vm.monitor
             .execute(qmp::migrate { uri, channels: None, detach: None, resume: None })
@@ -92,7 +92,7 @@ impl Snapshot {
         vm.monitor
             .execute(qmp::migrate_incoming { uri, channels: None, exit_on_error: None })
             .await?;
-        // QEMU need not read the description that trails the state, so a failed write means nothing.
+        // QEMU need not read the description that trails the state, so the write may fail.
         let _ = socket.write_all(&self.state).await;
         drop(socket);
         vm.monitor.until_running_is(true).await

@@ -60,8 +60,17 @@ impl Vm {
             // What a guest said before it halted comes first.
             biased;
             event = self.link.next() => event.map_or(Sign::Vanished, Sign::Said),
-            halt = self.monitor.until_running_is(false) => halt.map_or(Sign::Vanished, |()| Sign::Halted),
+            halt = self.monitor.until_running_is(false) => {
+                halt.map_or(Sign::Vanished, |()| Sign::Halted)
+            }
         }
+    }
+
+    /// Ends QEMU, and returns what it had to say.
+    pub(crate) async fn complaints(&mut self) -> String {
+        let _ = self.process.kill().await;
+        let text = printable(&self.process.complaints());
+        if text.is_empty() { "it gave no reason".into() } else { text }
     }
 
     /// The console line that says why the guest halted, if there is one.

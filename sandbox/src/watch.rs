@@ -88,6 +88,35 @@ impl Verdict {
     }
 }
 
+/// A wait that is spent a second at a time, so that a daemon which was frozen does not wake to
+/// find it over, and blame the guest.
+struct Countdown {
+    next_tick: Instant,
+    left: Duration,
+}
+
+impl Countdown {
+    const TICK: Duration = Duration::from_secs(1);
+
+    fn of(left: Duration) -> Self {
+        Self { next_tick: Instant::now(), left }
+    }
+
+    /// A plain deadline, which does pass while the daemon is frozen.
+    fn until(deadline: Instant) -> Self {
+        Self { next_tick: deadline, left: Duration::ZERO }
+    }
+
+    /// Safe to cancel.
+    async fn over(&mut self) {
+        loop {
+            sleep_until(self.next_tick).await;
+            let Some(left) = self.left.checked_sub(Self::TICK) else { return };
+            *self = Self { next_tick: Instant::now() + Self::TICK, left };
+        }
+    }
+}
+
 enum State {
     Running,
     Overdue(Ending),
@@ -101,16 +130,17 @@ pub(crate) async fn watch(
     stop: &CancellationToken,
 ) -> Result<Verdict, RunError> {
     let mut state = State::Running;
-    let mut deadline = Instant::now() + allowance.timeout.saturating_sub(allowance.elapsed());
+    let time_left = allowance.timeout.saturating_sub(allowance.elapsed());
+    let mut countdown = Countdown::until(Instant::now() + time_left);
     loop {
         let sign = tokio::select! {
             biased;
             () = stop.cancelled(), if matches!(state, State::Running) => {
                 vm.link.send(&Request::Stop).map_err(RunError::lost("stop the command"))?;
-                (state, deadline) = (State::Overdue(Ending::Stopped), Instant::now() + GRACE);
+                (state, countdown) = (State::Overdue(Ending::Stopped), Countdown::of(GRACE));
                 continue;
             }
-            () = sleep_until(deadline) => None,
+            () = countdown.over() => None,
             sign = vm.next() => Some(sign),
         };
         state = match (state, sign) {
@@ -132,11 +162,11 @@ pub(crate) async fn watch(
                 return Ok(Verdict::by_guest(summary, allowance, &capture));
             }
             (_, Some(Sign::Said(Event::Ended(summary)))) => {
-                deadline = Instant::now() + DRAIN_DEADLINE;
+                countdown = Countdown::of(DRAIN_DEADLINE);
                 State::Draining(summary)
             }
             (State::Running, None) => {
-                deadline = Instant::now() + GRACE;
+                countdown = Countdown::of(GRACE);
                 State::Overdue(Ending::TimedOut)
             }
             (State::Overdue(ending), None) => {
@@ -180,5 +210,35 @@ fn crash(last_words: Option<String>) -> Ending {
         Some(words) if words.contains("deadlocked on memory") => Ending::OutOfMemory,
         Some(words) => Ending::GuestCrashed(words),
         None => Ending::GuestCrashed("the guest rebooted or powered off".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use guest_agent::protocol;
+
+    use super::*;
+
+    #[test]
+    fn a_guest_cannot_claim_more_than_it_was_allowed() {
+        let dir = tempfile::tempdir().unwrap();
+        let paths = PerStream { stdout: "out", stderr: "err" }.map(|name| dir.path().join(name));
+        let allowance =
+            Allowance { since: Duration::ZERO, timeout: Duration::ZERO, cpus: 2, memory_mib: 1 };
+        let boast = Summary {
+            ending: protocol::Ending::NotRunnable("\x1b[2J".repeat(10_000)),
+            duration: Duration::MAX,
+            cpu_used: Duration::MAX,
+            peak_memory_bytes: u64::MAX,
+            output_bytes: PerStream { stdout: u64::MAX, stderr: 0 },
+            truncated: PerStream::default(),
+        };
+
+        let verdict = Verdict::by_guest(boast, &allowance, &Capture::open(&paths).unwrap());
+        assert_eq!((verdict.duration, verdict.cpu_used), (GRACE, 2 * GRACE));
+        assert_eq!(verdict.peak_memory_bytes, 1 << 20);
+        assert_eq!(verdict.truncated, PerStream { stdout: true, stderr: false });
+        let reason = verdict.ending.to_string();
+        assert!(reason.len() <= 1000 && !reason.contains('\x1b'));
     }
 }

@@ -1,0 +1,69 @@
+//! Talking to a guest before its command starts, and whom to blame if it does not answer.
+
+use std::time::{Duration, SystemTime};
+
+use guest_agent::protocol::{Event, Identity, PerStream, Request, Start, VERSION};
+use tokio::time::timeout;
+
+use crate::vm::{Sign, Vm};
+use crate::{RunError, host};
+
+/// An agent takes in the largest inputs in a second; this allows for a badly overloaded host.
+const ANSWER_DEADLINE: Duration = Duration::from_secs(120);
+
+/// How QEMU refuses a kernel or an initramfs: the template's fault, not the host's.
+const KERNEL_COMPLAINTS: [&str; 5] =
+    ["kernel header", "load kernel", "PVH ELF Note", "linux kernel", "initrd"];
+
+/// Waits until the agent of a booting guest is up. Silence is the template's fault.
+pub(crate) async fn await_boot(vm: &mut Vm, deadline: Duration) -> Result<(), RunError> {
+    let silence = || unbootable(&format!("nothing was heard from it in {} s", deadline.as_secs()));
+    timeout(deadline, greet(vm)).await.map_err(|_| silence())?
+}
+
+/// Waits until the agent has dealt with all that was sent to it. This template has booted, so
+/// silence is the host's fault.
+pub(crate) async fn await_quiet(vm: &mut Vm) -> Result<(), RunError> {
+    timeout(ANSWER_DEADLINE, greet(vm)).await.map_err(RunError::host("reach the guest"))?
+}
+
+/// Queues a command, behind a new name, the time and fresh randomness for its machine.
+pub(crate) fn queue_start(vm: &mut Vm, start: Start) -> Result<(), RunError> {
+    let failed = || RunError::host("get random bytes");
+    let identity = Identity {
+        hostname: format!("sandbox-{}", host::unique_name().map_err(failed())?),
+        now: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+        entropy: host::random().map_err(failed())?,
+    };
+    let requests = [Request::Identify(identity), Request::Start(start)];
+    requests.iter().try_for_each(|request| vm.link.send(request)).map_err(|error| {
+        RunError::Template(format!("the template's environment or warm line is too long: {error}"))
+    })
+}
+
+async fn greet(vm: &mut Vm) -> Result<(), RunError> {
+    vm.link.attach(PerStream::default()).map_err(RunError::host("greet the guest"))?;
+    match vm.next().await {
+        Sign::Said(Event::Attached { version: VERSION, .. }) => Ok(()),
+        Sign::Said(_) => Err(RunError::Host(format!(
+            "the guest agent does not speak protocol {VERSION}\n\
+             help: install `holdfast` and `holdfast-guest` from the same release"
+        ))),
+        Sign::Halted => {
+            Err(unbootable(vm.last_words().await.as_deref().unwrap_or("it reset in silence")))
+        }
+        Sign::Vanished => Err(match vm.complaints().await {
+            text if KERNEL_COMPLAINTS.iter().any(|phrase| text.contains(phrase)) => {
+                unbootable(&text)
+            }
+            text => RunError::Host(format!("QEMU ended as it started: {text}")),
+        }),
+    }
+}
+
+fn unbootable(cause: &str) -> RunError {
+    RunError::Template(format!(
+        "the template does not boot: {cause}\n\
+         help: it needs an x86-64 kernel with virtio-mmio, EROFS and overlayfs, and enough memory"
+    ))
+}

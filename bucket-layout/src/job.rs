@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::task_list::TaskList;
 use crate::template::Template;
-use crate::{CellName, Digest, JobId, JobName, LogId, Ranges, Record, Resources, WriteId};
+use crate::{CellName, JobId, JobName, LogId, Ranges, Record, Resources, WriteId};
 
 /// A task whose VM or worker vanished this often probably causes it.
 pub const MAX_LOSSES: u32 = 3;
@@ -29,13 +29,6 @@ pub struct Job {
     pub template: Template,
     /// Its tasks.
     pub tasks: TaskList,
-}
-
-impl Job {
-    /// Equal for two submissions that would do the same work.
-    pub fn content(&self) -> Digest {
-        Digest::of_parts([&self.tasks.content.as_bytes()[..], self.template.digest().as_bytes()])
-    }
 }
 
 /// The tasks of one size. A task list keeps them side by side, so that they are dealt as ranges.

@@ -22,6 +22,11 @@ impl Key {
         &self.0
     }
 
+    /// The last segment.
+    pub fn name(&self) -> &str {
+        self.0.rsplit('/').next().unwrap_or_default()
+    }
+
     fn join(&self, rest: impl fmt::Display) -> Self {
         Self(format!("{self}/{rest}"))
     }

@@ -105,6 +105,11 @@ impl Status {
         !self.stopped && !self.troubles.iter().any(Trouble::stops_starts)
     }
 
+    /// Whether it has failed to get what a job needs.
+    pub fn cannot_fetch(&self, id: JobId) -> bool {
+        self.troubles.iter().any(|it| matches!(it, Trouble::Fetch { job, .. } if *job == id))
+    }
+
     /// What its sandboxes have reserved.
     pub fn used(&self) -> Resources {
         self.running.iter().map(|task| task.resources).sum()
@@ -160,7 +165,12 @@ pub enum Trouble {
     /// Its state folder refuses writes.
     Disk(String),
     /// It cannot get a job's tasks or template.
-    Fetch(String),
+    Fetch {
+        /// Which job's.
+        job: JobId,
+        /// What it is, and why not.
+        cause: String,
+    },
     /// A segment that it wrote is gone or unreadable, so it will not write the next.
     LogDamaged(String),
 }
@@ -179,7 +189,7 @@ impl fmt::Display for Trouble {
             Self::Benched(cause) => write!(f, "is benched: {cause}"),
             Self::SpoolFull => write!(f, "has a full spool"),
             Self::Disk(cause) => write!(f, "cannot write its state folder: {cause}"),
-            Self::Fetch(cause) => write!(f, "cannot fetch {cause}"),
+            Self::Fetch { cause, .. } => write!(f, "cannot fetch {cause}"),
             Self::LogDamaged(cause) => write!(f, "has a damaged result log: {cause}"),
         }
     }

@@ -1,3 +1,83 @@
-//! Job files, task lists, submitting and following jobs.
+//! What users do with a bucket: build templates, submit jobs, follow them and read their results.
+//!
+//! Nothing here needs a planner or a worker to be alive, and nothing lists the history of results.
 
+mod cell_view;
+mod diagnose;
+mod follow;
 pub mod job_file;
+mod jobs;
+mod submit;
+mod templates;
+
+use bucket_layout::{Bucket, BucketError, FleetId, Surroundings};
+
+pub use cell_view::{CellView, CellWatcher};
+pub use diagnose::Finding;
+pub use follow::{Follower, Progress};
+pub use submit::{Draft, Submission};
+pub use templates::{Published, TemplateFiles};
+
+/// Enough to hide a cloud's latency.
+const CONCURRENT_READS: usize = 16;
+
+/// A compare-and-swap that loses this often is up against something that will not stop.
+const MAX_TRIES: u32 = 10;
+
+/// A user's handle on a bucket.
+#[derive(Clone)]
+pub struct Client {
+    /// The bucket.
+    pub bucket: Bucket,
+    /// Its fleet.
+    pub fleet: FleetId,
+    /// The user's clock and randomness.
+    pub surroundings: Surroundings,
+}
+
+/// Why a client could not do what it was asked.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The user asked for something that cannot be. The text ends with a line of help.
+    #[error("{0}")]
+    Input(String),
+    /// The bucket failed.
+    #[error(transparent)]
+    Bucket(#[from] BucketError),
+    /// A local file could not be read or written.
+    #[error("cannot use a temporary file: {0}\nhelp: check TMPDIR, and the space on its disk")]
+    Scratch(#[from] std::io::Error),
+    /// Others kept changing the same record.
+    #[error("{0} kept changing while it was being written\nhelp: try again")]
+    Contended(String),
+}
+
+impl From<job_file::InputError> for Error {
+    fn from(error: job_file::InputError) -> Self {
+        Self::Input(error.to_string())
+    }
+}
+
+impl Client {
+    /// Waits before another try at a compare-and-swap that lost.
+    async fn pause(&self, tries: u32) {
+        let first = 2 * self.bucket.pace().rewrite;
+        tokio::time::sleep(self.surroundings.back_off(tries, first, 16 * first)).await;
+    }
+}
+
+/// A write's answer, with a lost race as None.
+fn unless_conflict<T>(written: Result<T, BucketError>) -> Result<Option<T>, BucketError> {
+    match written {
+        Err(error) if error.is_conflict() => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Help for a name that is not among `names`.
+fn suggest(wanted: &str, names: &[String], otherwise: &str) -> String {
+    match job_file::closest(wanted, names.iter().map(String::as_str)) {
+        Some(name) => format!("did you mean `{name}`?"),
+        None => otherwise.to_owned(),
+    }
+}

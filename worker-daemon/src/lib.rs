@@ -1,1 +1,100 @@
-//! Runs a worker's slice of the plan and reports back.
+//! Runs what a cell's plan gives one worker, whatever becomes of the planner or the bucket.
+//!
+//! Four loops share one `State` and never wait for each other:
+//!
+//! | Loop | From | To |
+//! |---|---|---|
+//! | `poll` | the head and the plan | the last known good slice |
+//! | `reconcile` | the slice | sandboxes, and then the spool |
+//! | `upload` | the spool | the result log |
+//! | `heartbeat` | the state | the status |
+//!
+//! Every fact is in the state folder before anything depends on it, so a crash at any line leaves
+//! just another state to start from.
+
+mod daemon;
+mod disk;
+mod heartbeat;
+mod introduce;
+mod poll;
+mod qemu;
+mod reconcile;
+mod sandboxes;
+mod state;
+mod upload;
+
+use std::io;
+use std::sync::Arc;
+
+use bucket_layout::store::ProbeError;
+use bucket_layout::{Bucket, BucketError, CellName, JobId, Resources, Surroundings, WorkerName};
+
+pub use daemon::run;
+pub use disk::{Disk, LocalDisk};
+pub use qemu::QemuSandboxes;
+pub use sandbox::{Ending, RunError};
+pub use sandboxes::{Exit, Output, Sandboxes};
+
+/// All that a worker is given.
+#[derive(Clone)]
+pub struct Worker {
+    /// Who it is and what it has.
+    pub config: Config,
+    /// Its cell's bucket.
+    pub bucket: Bucket,
+    /// Its state folder.
+    pub disk: Arc<dyn Disk>,
+    /// Its VMs.
+    pub sandboxes: Arc<dyn Sandboxes>,
+    /// Its clock and randomness.
+    pub surroundings: Surroundings,
+}
+
+/// Who a worker is and what it has.
+#[derive(Debug, Clone)]
+pub struct Config {
+    /// Its cell.
+    pub cell: CellName,
+    /// Its name there.
+    pub name: WorkerName,
+    /// What its sandboxes may reserve together.
+    pub capacity: Resources,
+    /// With this much waiting to be uploaded, it starts nothing more.
+    pub max_spool_bytes: u64,
+    /// It is part of a command that waits for this job. It starts no other, and when it stops it
+    /// ends its VMs and leaves the cell.
+    pub embedded_for: Option<JobId>,
+}
+
+impl Config {
+    /// Days of results from a busy worker, unless its tasks print a great deal.
+    pub const DEFAULT_MAX_SPOOL_BYTES: u64 = 4 << 30;
+}
+
+/// Why a worker refuses to run. Once it runs, only losing its name ends it.
+#[derive(Debug, thiserror::Error)]
+pub enum WorkerError {
+    /// A new worker cannot reach its bucket.
+    #[error(transparent)]
+    Bucket(#[from] BucketError),
+    /// The store cannot keep the promises.
+    #[error(transparent)]
+    Probe(#[from] ProbeError),
+    /// The state folder cannot be read or set up.
+    #[error("cannot use the state folder: {0}\nhelp: check --state-dir, and the space on its disk")]
+    Disk(#[from] io::Error),
+    /// The state folder is another worker's.
+    #[error(
+        "the state folder belongs to worker {name} of cell {cell}\n\
+         help: pass `--name {name} --cell {cell}`, or another --state-dir"
+    )]
+    OtherWorkers {
+        /// Whose it is.
+        name: WorkerName,
+        /// In which cell.
+        cell: CellName,
+    },
+    /// A live worker has the name.
+    #[error("another worker is running under the name {0}\nhelp: give each worker its own --name")]
+    NameTaken(WorkerName),
+}

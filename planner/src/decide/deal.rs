@@ -7,7 +7,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use bucket_layout::plan::{Assignment, Plan, Standing};
-use bucket_layout::{AssignmentId, Digest, LogId, Ranges, Resources};
+use bucket_layout::report::Status;
+use bucket_layout::{AssignmentId, Digest, JobId, LogId, Ranges, Resources};
 
 use crate::inputs::Inputs;
 
@@ -18,17 +19,17 @@ const WAVE: u64 = 1 << 32;
 const HUNGRY_BELOW: u64 = 2 * WAVE;
 
 /// A worker that acts on plans, as dealing sees it.
-struct Seat {
+struct Seat<'a> {
     log: LogId,
     capacity: Resources,
-    takes_work: bool,
+    status: &'a Status,
     /// What it runs and what it will, unless it is recalled.
     load: u64,
     /// The tasks that it has not started, whether recalled or not.
     waiting: BTreeMap<AssignmentId, Ranges>,
 }
 
-impl Seat {
+impl Seat<'_> {
     fn slots(&self, size: Resources) -> u64 {
         size.slots_in(self.capacity).into()
     }
@@ -38,7 +39,11 @@ impl Seat {
     }
 
     fn takes(&self, size: Resources) -> bool {
-        self.takes_work && size.fits_in(self.capacity)
+        self.status.takes_work() && size.fits_in(self.capacity)
+    }
+
+    fn can_start(&self, job: JobId, size: Resources) -> bool {
+        self.takes(size) && !self.status.cannot_fetch(job)
     }
 }
 
@@ -52,15 +57,14 @@ pub(super) fn deal_and_rebalance(plan: &mut Plan, inputs: &Inputs) {
     }
 }
 
-fn seats(plan: &Plan, inputs: &Inputs) -> Vec<Seat> {
+fn seats<'a>(plan: &Plan, inputs: &'a Inputs) -> Vec<Seat<'a>> {
     let live =
         plan.logs.iter().filter(|(_, log)| log.standing == Standing::Live && log.damage.is_none());
     live.filter(|(id, _)| inputs.is_responsive(**id))
         .filter_map(|(&id, log)| {
             let status = inputs.statuses.get(&id)?;
-            let (capacity, takes_work) = (log.capacity, status.takes_work());
             let mut seat =
-                Seat { log: id, capacity, takes_work, load: 0, waiting: BTreeMap::new() };
+                Seat { log: id, capacity: log.capacity, status, load: 0, waiting: BTreeMap::new() };
             for task in &status.running {
                 // A status lags the log, so it may still list a task whose result has been read.
                 if log
@@ -72,7 +76,8 @@ fn seats(plan: &Plan, inputs: &Inputs) -> Vec<Seat> {
                 }
             }
             for (&id, assignment) in &log.assignments {
-                if plan.jobs.get(&assignment.job).is_some_and(|job| !job.cancelled) {
+                let is_wanted = plan.jobs.get(&assignment.job).is_some_and(|job| !job.cancelled);
+                if is_wanted && !status.cannot_fetch(assignment.job) {
                     let waiting = status.waiting_of(id, assignment);
                     let staying = (&waiting - &assignment.recalled).len();
                     seat.load =
@@ -92,8 +97,13 @@ fn deal(plan: &mut Plan, seats: &mut [Seat], inputs: &Inputs) {
     for planned in jobs {
         for group in &planned.job.tasks.groups {
             let mut undealt = &planned.pool & &group.positions.clone().into();
-            let loads = seats.iter().map(|seat| seat.load).collect();
-            let shares = level(seats, loads, group.resources, undealt.len());
+            if undealt.is_empty() {
+                continue;
+            }
+            let load =
+                |seat: &Seat| seat.can_start(planned.job.id, group.resources).then_some(seat.load);
+            let shares =
+                level(seats, seats.iter().map(load).collect(), group.resources, undealt.len());
             for (seat, share) in seats.iter_mut().zip(shares).filter(|(_, share)| *share > 0) {
                 let Some(log) = plan.logs.get_mut(&seat.log) else { continue };
                 let open = undealt.lowest(share);
@@ -118,39 +128,38 @@ fn deal(plan: &mut Plan, seats: &mut [Seat], inputs: &Inputs) {
     }
 }
 
-/// How many of `tasks` each seat should get so that, on top of `loads`, all finish together.
+/// How many of `tasks` each seat should get so that, on top of `loads`, all finish together. A seat
+/// with no load given gets none.
 ///
 /// The seat that would start a task soonest gets the next handful. Handfuls halve as the tasks run
 /// out, so a million take a few steps a seat, and the last ones are placed singly.
-fn level(seats: &[Seat], mut loads: Vec<u64>, size: Resources, mut tasks: u64) -> Vec<u64> {
+fn level(seats: &[Seat], loads: Vec<Option<u64>>, size: Resources, mut tasks: u64) -> Vec<u64> {
     let mut shares = vec![0; seats.len()];
-    if tasks == 0 {
-        return shares;
-    }
-    let takers = || seats.iter().enumerate().filter(|(_, seat)| seat.takes(size));
-    let all_slots: u64 = takers().map(|(_, seat)| seat.slots(size)).sum();
-    let rank =
-        |at: usize, load: u64| Reverse((load.saturating_add(seats[at].load_of(size, 1)), at));
-    let mut queue: BinaryHeap<_> = takers().map(|(at, _)| rank(at, loads[at])).collect();
-    while let Some(Reverse((_, at))) = queue.pop().filter(|_| tasks > 0) {
-        let handful = (tasks * seats[at].slots(size) / (2 * all_slots)).max(1);
+    let takers = || loads.iter().enumerate().filter_map(|(at, load)| Some((at, (*load)?)));
+    let all_slots: u64 = takers().map(|(at, _)| seats[at].slots(size)).sum();
+    let after = |at: usize, load: u64, tasks| {
+        Reverse((load.saturating_add(seats[at].load_of(size, tasks)), at))
+    };
+    let mut queue: BinaryHeap<_> = takers().map(|(at, load)| after(at, load, 1)).collect();
+    while let Some(Reverse((load, at))) = queue.pop().filter(|_| tasks > 0) {
+        let handful = (tasks * seats[at].slots(size) / (2 * all_slots).max(1)).max(1);
         shares[at] += handful;
         tasks -= handful;
-        loads[at] = loads[at].saturating_add(seats[at].load_of(size, handful));
-        queue.push(rank(at, loads[at]));
+        queue.push(after(at, load, handful));
     }
     shares
 }
 
-/// A worker that has shrunk gives back what no longer fits; one that is benched, what another takes.
+/// A worker that has shrunk gives back what no longer fits. One that is benched, or cannot fetch a
+/// job, gives back what another worker can start.
 fn recall_what_cannot_start(plan: &mut Plan, seats: &[Seat]) {
-    let resting: BTreeSet<_> =
-        seats.iter().filter(|seat| !seat.takes_work).map(|seat| seat.log).collect();
+    let by_log: BTreeMap<_, _> = seats.iter().map(|seat| (seat.log, seat)).collect();
     for (id, log) in &mut plan.logs {
         for assignment in log.assignments.values_mut() {
-            let size = assignment.resources;
-            if !size.fits_in(log.capacity)
-                || (resting.contains(id) && seats.iter().any(|it| it.takes(size)))
+            let can_start = |seat: &Seat| seat.can_start(assignment.job, assignment.resources);
+            let is_stuck = by_log.get(id).is_some_and(|seat| !can_start(seat));
+            if !assignment.resources.fits_in(log.capacity)
+                || (is_stuck && seats.iter().any(can_start))
             {
                 assignment.recalled = assignment.open.clone();
             }
@@ -177,8 +186,10 @@ fn rebalance(plan: &mut Plan, seats: &[Seat], size: Resources) {
             }
         }
     }
-    let others =
-        seats.iter().zip(&queued).map(|(seat, &n)| seat.load.saturating_sub(seat.load_of(size, n)));
+    let other_load = |(seat, &queued): (&Seat, &u64)| {
+        seat.takes(size).then(|| seat.load.saturating_sub(seat.load_of(size, queued)))
+    };
+    let others = seats.iter().zip(&queued).map(other_load);
     let fair = level(seats, others.collect(), size, queued.iter().sum());
 
     let has_free_slot = soonest <= WAVE;

@@ -1,0 +1,209 @@
+//! Says what is wrong with a cell, why a job waits, and what to do about either.
+
+use std::collections::BTreeSet;
+
+use bucket_layout::capacity::Capacity;
+use bucket_layout::head::Holder;
+use bucket_layout::job::Job;
+use bucket_layout::plan::{PlannedJob, Standing};
+use bucket_layout::report::{Status, Trouble};
+use bucket_layout::{JobId, LogId};
+use serde::Serialize;
+
+use crate::CellView;
+
+const RECOVER: &str = "run `holdfast cell recover`; it stops nothing that is running";
+const START_PLANNER: &str = "start `holdfast planner`; what was dealt runs on meanwhile";
+const START_WORKER: &str = "start `holdfast worker`";
+
+/// Something that needs an operator.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    /// A fixed word, for scripts.
+    pub kind: &'static str,
+    /// What is wrong.
+    pub problem: String,
+    /// What to do.
+    pub remedy: &'static str,
+}
+
+fn finding(kind: &'static str, problem: String, remedy: &'static str) -> Finding {
+    Finding { kind, problem, remedy }
+}
+
+impl CellView {
+    /// Everything that is wrong with the cell.
+    pub fn findings(&self, capacity: Option<&Capacity>) -> Vec<Finding> {
+        let mut findings: Vec<_> = self.of_planner().into_iter().chain(self.of_brake()).collect();
+        if let Some(trouble) =
+            capacity.and_then(|it| it.trouble.as_ref()).filter(|_| findings.is_empty())
+        {
+            findings.push(finding(
+                "planner_stuck",
+                format!("the planner says: {trouble}"),
+                "see the planner's log",
+            ));
+        }
+        let logs: BTreeSet<_> = self.plan.logs.keys().chain(self.statuses.keys()).collect();
+        findings.extend(logs.into_iter().flat_map(|&log| self.of_worker(log)));
+        findings.extend(self.plan.jobs.values().flat_map(|job| self.of_backlog(job)));
+        findings
+    }
+
+    /// What keeps some of a job's tasks from running, or from being dealt.
+    pub fn obstacles(&self, job: &Job) -> Vec<Finding> {
+        let mut findings: Vec<_> = self.of_planner().into_iter().collect();
+        let Some(planned) = self.plan.jobs.get(&job.id) else {
+            let has_no_worker = self.live_workers().next().is_none();
+            let problem = || format!("cell {} has no live worker", self.name);
+            findings
+                .extend(has_no_worker.then(|| finding("stalled_backlog", problem(), START_WORKER)));
+            return findings;
+        };
+        findings.extend(self.of_backlog(planned));
+        let holders = self
+            .plan
+            .logs
+            .iter()
+            .filter(|(_, log)| log.assignments.values().any(|it| it.job == job.id));
+        for (&id, log) in holders {
+            findings.extend(
+                self.of_brake()
+                    .filter(|it| log.standing == Standing::Held && !findings.contains(it)),
+            );
+            findings.extend(self.of_worker(id));
+        }
+        findings
+    }
+
+    /// How many of a job's tasks live workers say that they are running.
+    pub fn running(&self, job: JobId) -> u64 {
+        self.live_workers()
+            .flat_map(|status| &status.running)
+            .filter(|task| task.job == job)
+            .count() as u64
+    }
+
+    /// The logs whose work the brake holds.
+    pub fn held(&self) -> BTreeSet<LogId> {
+        self.plan
+            .logs
+            .iter()
+            .filter(|(_, log)| log.standing == Standing::Held)
+            .map(|(&id, _)| id)
+            .collect()
+    }
+
+    fn of_planner(&self) -> Option<Finding> {
+        if let Some(damage) = &self.damage {
+            Some(finding("damaged_plan", damage.to_string(), RECOVER))
+        } else if self.head.as_ref().is_some_and(|head| head.holder == Holder::Recovery) {
+            let remedy = "wait for it; if it was interrupted, run `holdfast cell recover` again";
+            Some(finding("recovering", format!("cell {} is being recovered", self.name), remedy))
+        } else if self.live_head().is_none() {
+            Some(finding(
+                "dead_planner",
+                format!("cell {} has no live planner", self.name),
+                START_PLANNER,
+            ))
+        } else {
+            None
+        }
+    }
+
+    fn of_brake(&self) -> Option<Finding> {
+        let held = Some(self.held().len()).filter(|&held| held > 0)?;
+        let problem = format!(
+            "the brake holds the work of {held} of {} workers, which went silent together",
+            self.plan.logs.len()
+        );
+        let remedy =
+            "check their way to the bucket; if they are really gone, run `holdfast brake release`";
+        Some(finding("brake", problem, remedy))
+    }
+
+    fn of_worker(&self, log: LogId) -> Vec<Finding> {
+        let (planned, status) = (self.plan.logs.get(&log), self.statuses.get(&log));
+        let Some(name) = planned.map(|log| &log.worker).or(status.map(|status| &status.worker))
+        else {
+            return Vec::new();
+        };
+        let damage = planned.and_then(|log| log.damage.as_ref());
+        let mut findings = Vec::from_iter(
+            damage.map(|cause| finding("damaged_log", format!("worker {name}: {cause}"), RECOVER)),
+        );
+        match status {
+            Some(status) if self.is_live(status) => {
+                findings.extend(status.troubles.iter().map(|it| of_trouble(status, it)))
+            }
+            // One that the plan has let go of, or never had, holds nothing up.
+            _ if planned.is_none() => {}
+            _ => {
+                let since = match status {
+                    Some(status) if status.stopped => "was stopped",
+                    _ => "is silent",
+                };
+                let remedy = "start it again on its state folder, or wait: after --lost-after its tasks run elsewhere";
+                findings.push(finding("silent_worker", format!("worker {name} {since}"), remedy));
+            }
+        }
+        findings
+    }
+
+    fn of_backlog(&self, planned: &PlannedJob) -> Vec<Finding> {
+        let name = &planned.job.name;
+        let largest = self.live_workers().map(|status| status.capacity).max();
+        let stalled = planned.job.tasks.groups.iter().filter_map(|group| {
+            let waiting =
+                Some((&planned.pool & &group.positions.clone().into()).len()).filter(|&n| n > 0)?;
+            let size = group.resources;
+            let Some(largest) = largest else {
+                return Some(finding(
+                    "stalled_backlog",
+                    format!("{name} waits: cell {} has no live worker", self.name),
+                    START_WORKER,
+                ));
+            };
+            let tasks = if waiting == 1 {
+                "1 task needs".to_owned()
+            } else {
+                format!("{waiting} tasks each need")
+            };
+            let problem = format!(
+                "{name} waits: {tasks} {size}, which no worker has; the largest has {largest}"
+            );
+            let remedy = "start a larger worker, or cancel the job and ask for less";
+            (!self.live_workers().any(|status| size.fits_in(status.capacity)))
+                .then(|| finding("stalled_backlog", problem, remedy))
+        });
+        let mut stalled: Vec<_> = stalled.collect();
+        stalled.dedup();
+        stalled
+    }
+}
+
+fn of_trouble(status: &Status, trouble: &Trouble) -> Finding {
+    let (kind, remedy) = match trouble {
+        Trouble::RejectedPlan(_) => (
+            "rejected_plan",
+            "a live planner writes a new plan soon; if that does not help, run `holdfast cell recover`",
+        ),
+        Trouble::Benched(_) => (
+            "benched_worker",
+            "run `holdfast doctor` on that machine; the worker tries again by itself",
+        ),
+        Trouble::SpoolFull => (
+            "full_spool",
+            "check that it can write to the bucket; it starts tasks again as the spool drains",
+        ),
+        Trouble::Disk(_) => {
+            ("full_spool", "free space on the disk of its --state-dir; it carries on by itself")
+        }
+        Trouble::Fetch { .. } => (
+            "stalled_backlog",
+            "check its disk and its credentials; if a blob is gone, cancel the job and submit it anew",
+        ),
+        Trouble::LogDamaged(_) => ("damaged_log", RECOVER),
+    };
+    finding(kind, format!("worker {} {trouble}", status.worker), remedy)
+}

@@ -1,0 +1,117 @@
+//! Starts a worker's loops, and stops them.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use reporter::Log;
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::heartbeat::Heartbeat;
+use crate::reconcile::Reconciler;
+use crate::state::{Identity, State};
+use crate::{Worker, WorkerError, introduce, poll, upload};
+
+/// Far above a busy worker's needs, and low enough that a thousand cannot swamp a store.
+const MAX_REQUESTS_PER_SECOND: u32 = 100;
+
+/// The longest that a stopping worker spends on its last uploads. What is left waits on its disk.
+const FAREWELL: Duration = Duration::from_secs(5);
+
+/// What the loops share.
+pub(crate) struct Daemon {
+    pub(crate) worker: Worker,
+    pub(crate) identity: Identity,
+    state: Mutex<State>,
+    pub(crate) wake: Wake,
+}
+
+/// Each means "look at the state again", and carries nothing.
+#[derive(Default)]
+pub(crate) struct Wake {
+    pub(crate) reconcile: Notify,
+    pub(crate) upload: Notify,
+    /// The planner should hear at once.
+    pub(crate) heartbeat_now: Notify,
+    /// The planner should hear before long.
+    pub(crate) heartbeat_soon: Notify,
+}
+
+impl Daemon {
+    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn log(&self) -> Log<'_> {
+        Log {
+            bucket: &self.worker.bucket,
+            cell: &self.identity.cell,
+            id: self.state().journal().log,
+        }
+    }
+
+    /// Waits after so many failures in a row, but never so long as to be taken for lost.
+    pub(crate) async fn back_off(&self, failures: u32) {
+        let timing = self.state().journal().timing;
+        sleep(self.worker.surroundings.back_off(failures, 4 * timing.poll, timing.heartbeat()))
+            .await;
+    }
+}
+
+/// Runs a worker until `stop`. Its VMs run on after that, unless it is embedded.
+pub async fn run(mut worker: Worker, stop: CancellationToken) -> Result<(), WorkerError> {
+    worker.bucket = worker.bucket.limited_to(MAX_REQUESTS_PER_SECOND);
+    let Some(identity) = stop.run_until_cancelled(introduce::identity(&worker)).await else {
+        return Ok(());
+    };
+    let identity = identity?;
+    let state = Mutex::new(State::open(&worker, identity.clone())?);
+    let daemon = Daemon { worker, identity, state, wake: Wake::default() };
+
+    let mut reconciler = Reconciler::adopting(&daemon)?;
+    let mut heartbeat = Heartbeat::new(&daemon);
+    let talk_to_the_bucket = async {
+        introduce::to_the_bucket(&daemon).await?;
+        tokio::select! {
+            biased;
+            never = poll::keep_polling(&daemon) => match never {},
+            never = upload::keep_uploading(&daemon) => match never {},
+            refusal = heartbeat.keep_beating() => Err::<(), _>(refusal),
+        }
+    };
+    tokio::select! {
+        biased;
+        () = stop.cancelled() => {}
+        never = reconciler.keep_reconciling() => match never {},
+        refused = talk_to_the_bucket => refused?,
+    }
+
+    let is_leaving = daemon.worker.config.embedded_for.is_some();
+    if is_leaving {
+        reconciler.end_every_sandbox().await;
+    }
+    if heartbeat.has_beaten() {
+        let _ = timeout(FAREWELL, say_farewell(&daemon, &mut heartbeat, is_leaving)).await;
+    }
+    Ok(())
+}
+
+async fn say_farewell(
+    daemon: &Daemon,
+    heartbeat: &mut Heartbeat<'_>,
+    is_leaving: bool,
+) -> Option<()> {
+    // An upload may have been cut off after it was sent.
+    daemon.state().doubts_log = true;
+    upload::flush(daemon).await.ok()?;
+    heartbeat.last().await.ok()?;
+    if is_leaving {
+        // Sealing its own log returns its tasks at once, with no loss counted against any.
+        let end = daemon.state().journal().next_segment;
+        if daemon.log().seal(end).await.ok()?.seal {
+            daemon.state().begin_log(daemon.worker.surroundings.id()).ok()?;
+        }
+    }
+    Some(())
+}

@@ -1,0 +1,147 @@
+//! Follows the head, and replaces the last known good slice only with a valid, newer one.
+
+use std::convert::Infallible;
+use std::io;
+
+use bucket_layout::head::{Head, Holder, PlanId, PlanRef};
+use bucket_layout::plan::Slice;
+use bucket_layout::plan_object::{self, VerifiedSlice};
+use bucket_layout::{BucketError, Flaw, LogId, RateLimit, Record, keys};
+use tokio::time::timeout;
+
+use crate::daemon::Daemon;
+use crate::state::Recovery;
+
+/// However many hints arrive.
+const MAX_POLLS_PER_SECOND: u32 = 20;
+
+#[derive(Debug, thiserror::Error)]
+enum PollError {
+    #[error(transparent)]
+    Bucket(#[from] BucketError),
+    #[error(transparent)]
+    Disk(#[from] io::Error),
+}
+
+pub(crate) async fn keep_polling(daemon: &Daemon) -> Infallible {
+    let hint = daemon.worker.bucket.watch([&keys::cell(&daemon.identity.cell)]);
+    let limit = RateLimit::per_second(MAX_POLLS_PER_SECOND);
+    let (mut read_already, mut failures) = (None, 0);
+    loop {
+        limit.admit().await;
+        match poll(daemon, &mut read_already).await {
+            Ok(()) => set_rejection(daemon, None),
+            Err(PollError::Bucket(error)) if error.is_flaw() => {
+                set_rejection(daemon, Some(error.to_string()))
+            }
+            Err(error) => {
+                if let (0, PollError::Bucket(error)) = (failures, &error) {
+                    tracing::warn!("running on the last known good plan: {}", error.cause());
+                }
+                failures += 1;
+                daemon.wake.reconcile.notify_one();
+                daemon.back_off(failures).await;
+                continue;
+            }
+        }
+        failures = 0;
+        let interval = daemon.state().journal().timing.poll;
+        let _ = timeout(daemon.worker.surroundings.jitter(interval), hint.notified()).await;
+    }
+}
+
+async fn poll(
+    daemon: &Daemon,
+    read_already: &mut Option<(PlanId, LogId)>,
+) -> Result<(), PollError> {
+    let (bucket, cell) = (&daemon.worker.bucket, &daemon.identity.cell);
+    let (seen, log) = {
+        let state = daemon.state();
+        (state.journal().revision, state.journal().log)
+    };
+    let head = match (bucket.head(daemon.identity.fleet, cell).await?, seen) {
+        (None, None) => return Ok(()),
+        (None, Some(_)) => return Err(Flaw::Missing.at(&keys::head(cell)).into()),
+        (Some(head), Some(seen)) if !head.record.follows(&seen) => {
+            return Err(Flaw::Older.at(&keys::head(cell)).into());
+        }
+        (Some(head), _) => head.record,
+    };
+    let unread = head.plan.filter(|plan| *read_already != Some((plan.id, log)));
+    let news = match &unread {
+        Some(plan) => read_slice(daemon, plan, log).await?,
+        None => News::Same,
+    };
+    if accept(daemon, &head, log, news)? {
+        *read_already = head.plan.map(|plan| (plan.id, log));
+    }
+    Ok(())
+}
+
+/// What a plan says to one log.
+enum News {
+    Same,
+    Changed(VerifiedSlice),
+    /// The log is not in it: not yet, or no longer. That is not an order to do anything.
+    Absent,
+}
+
+async fn read_slice(daemon: &Daemon, plan: &PlanRef, log: LogId) -> Result<News, BucketError> {
+    let (bucket, cell) = (&daemon.worker.bucket, &daemon.identity.cell);
+    let key = keys::plan(cell, plan.id);
+    let flawed = |flaw: Flaw| flaw.at(&key);
+    let entries = bucket.range(&key, plan_object::window(plan, log).map_err(flawed)?).await?;
+    let Some(section) = plan_object::find_slice(plan, log, &entries).map_err(flawed)? else {
+        return Ok(News::Absent);
+    };
+    if daemon.state().slice().is_some_and(|held| section.check(held.bytes()).is_ok()) {
+        return Ok(News::Same);
+    }
+    let bytes = bucket.section(&key, section, Slice::MAX_BYTES).await?;
+    VerifiedSlice::new(bytes, daemon.identity.fleet, cell, log).map(News::Changed).map_err(flawed)
+}
+
+/// Returns false if the log changed while the plan was being read.
+fn accept(daemon: &Daemon, head: &Head, log: LogId, news: News) -> io::Result<bool> {
+    let mut state = daemon.state();
+    if state.journal().log != log {
+        return Ok(false);
+    }
+    let (lost_after, revision) = (state.journal().timing.lost_after, state.journal().revision);
+    match news {
+        News::Same => state.accept(head, None)?,
+        News::Changed(slice) => {
+            state.accept(head, Some(slice))?;
+            daemon.wake.reconcile.notify_one();
+            daemon.wake.heartbeat_soon.notify_one();
+        }
+        News::Absent => {
+            state.accept(head, None)?;
+            state.doubts_log = true;
+        }
+    }
+    if head.holder != Holder::Recovery {
+        state.recovery = Recovery::None;
+    } else if state.recovery == Recovery::None || revision != Some(head.revision) {
+        (state.recovery, state.doubts_log) = (Recovery::Asked, true);
+    }
+    if state.doubts_log {
+        daemon.wake.upload.notify_one();
+    }
+    if lost_after != head.timing.lost_after {
+        daemon.wake.heartbeat_now.notify_one();
+    }
+    Ok(true)
+}
+
+fn set_rejection(daemon: &Daemon, cause: Option<String>) {
+    let mut state = daemon.state();
+    if state.troubles.plan != cause {
+        match &cause {
+            Some(cause) => tracing::warn!("running on the last known good plan: {cause}"),
+            None => tracing::info!("the plan is good again"),
+        }
+        state.troubles.plan = cause;
+        daemon.wake.heartbeat_now.notify_one();
+    }
+}

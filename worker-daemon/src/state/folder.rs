@@ -1,0 +1,119 @@
+//! The files of a state folder, and the one way in which each is written.
+
+use std::fmt;
+use std::io;
+use std::sync::Arc;
+
+use bucket_layout::{Digest, Record, SandboxId};
+use bytes::Bytes;
+
+use crate::Disk;
+
+/// Given up when the disk is full, so that the journal can be written and the spool can drain.
+const RESERVE_BYTES: usize = 256 << 10;
+
+/// Only one file is written at a time.
+const TEMPORARY: &str = "writing";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum File {
+    Identity,
+    Journal,
+    /// The last known good slice, exactly as the planner wrote it.
+    Plan,
+    Reserve,
+    Running(SandboxId),
+    Spool(u64),
+    /// Standard output (0) or standard error (1) of a spool entry.
+    Output(u64, u8),
+    /// A section of a task list.
+    Tasks(Digest),
+}
+
+impl fmt::Display for File {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Identity => write!(f, "identity"),
+            Self::Journal => write!(f, "journal"),
+            Self::Plan => write!(f, "plan"),
+            Self::Reserve => write!(f, "reserve"),
+            Self::Running(id) => write!(f, "running-{id}"),
+            Self::Spool(number) => write!(f, "spool-{number}"),
+            Self::Output(number, stream) => write!(f, "output-{number}-{stream}"),
+            Self::Tasks(digest) => write!(f, "tasks-{digest}"),
+        }
+    }
+}
+
+impl File {
+    /// Of the files that there are many of.
+    fn parse(name: &str) -> Option<Self> {
+        match name.split('-').collect::<Vec<_>>()[..] {
+            ["running", id] => id.parse().ok().map(Self::Running),
+            ["spool", number] => number.parse().ok().map(Self::Spool),
+            ["output", number, stream] => {
+                Some(Self::Output(number.parse().ok()?, stream.parse().ok()?))
+            }
+            ["tasks", digest] => digest.parse().ok().map(Self::Tasks),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Folder(pub(crate) Arc<dyn Disk>);
+
+impl Folder {
+    /// Replaces a file atomically. When this returns, it and every earlier removal are durable.
+    pub(crate) fn put(&self, file: File, bytes: &[u8]) -> io::Result<()> {
+        let replace = || {
+            self.0.write(TEMPORARY, bytes)?;
+            self.0.sync(TEMPORARY)?;
+            self.0.rename(TEMPORARY, &file.to_string())?;
+            self.0.sync_names()
+        };
+        replace().inspect_err(|_| drop(self.0.remove(TEMPORARY)))
+    }
+
+    /// As [`Self::put`], for a file that lets others be removed.
+    pub(crate) fn put_at_any_cost(&self, file: File, bytes: &[u8]) -> io::Result<()> {
+        self.put(file, bytes)
+            .or_else(|_| self.remove(File::Reserve).and_then(|()| self.put(file, bytes)))
+    }
+
+    /// Also shows whether the disk takes writes.
+    pub(crate) fn fill_reserve(&self) -> io::Result<()> {
+        self.put(File::Reserve, &vec![0; RESERVE_BYTES])
+    }
+
+    pub(crate) fn map(&self, file: File) -> io::Result<Option<Bytes>> {
+        self.0.map(&file.to_string())
+    }
+
+    /// A damaged file reads as a missing one. One that a later release wrote is an error.
+    pub(crate) fn read<T: Record>(&self, file: File) -> io::Result<Option<T>> {
+        match self.map(file)?.map(|bytes| T::decode(&bytes)).transpose() {
+            Err(flaw @ bucket_layout::Flaw::NewerFormat { .. }) => {
+                Err(io::Error::other(format!("{file} {flaw}")))
+            }
+            Err(flaw) => {
+                tracing::warn!("ignoring the state folder's file {file}, which {flaw}");
+                Ok(None)
+            }
+            Ok(record) => Ok(record),
+        }
+    }
+
+    pub(crate) fn remove(&self, file: File) -> io::Result<()> {
+        self.0.remove(&file.to_string())
+    }
+
+    /// The files that there are many of, in order, with their sizes.
+    pub(crate) fn list(&self) -> io::Result<Vec<(File, u64)>> {
+        let files =
+            self.0.list()?.into_iter().filter_map(|(name, size)| Some((File::parse(&name)?, size)));
+        let mut files: Vec<_> = files.collect();
+        files.sort();
+        Ok(files)
+    }
+}

@@ -1,0 +1,145 @@
+//! What a worker keeps in its state folder.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bucket_layout::head::{Revision, Timing};
+use bucket_layout::job::{Histories, History, Job};
+use bucket_layout::plan::{Assignment, Slice};
+use bucket_layout::report::RunningTask;
+use bucket_layout::{
+    AssignmentId, CellName, FleetId, JobId, LogId, Ranges, Record, SandboxId, WorkerName,
+};
+use reporter::Row;
+use serde::{Deserialize, Serialize};
+
+/// Whose state folder this is. It is written once.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    pub(crate) fleet: FleetId,
+    pub(crate) cell: CellName,
+    pub(crate) name: WorkerName,
+    /// Stands for this folder in the claim on the name.
+    pub(crate) owner: LogId,
+}
+
+impl Record for Identity {
+    const KIND: [u8; 4] = *b"wkid";
+    const MAX_BYTES: u64 = 4 << 10;
+}
+
+/// What the bucket has been told, and what it has said.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Journal {
+    pub(crate) log: LogId,
+    pub(crate) next_segment: u32,
+    /// The latest head that was believed, and its timing.
+    pub(crate) revision: Option<Revision>,
+    pub(crate) timing: Timing,
+    /// The last spool entry that is uploaded.
+    pub(crate) uploaded_through: u64,
+    /// The sum of the entries up to that one.
+    pub(crate) uploaded: Progress,
+    /// The segments that hold results of the jobs in the slice.
+    pub(crate) segments: BTreeMap<JobId, Ranges>,
+}
+
+impl Record for Journal {
+    const KIND: [u8; 4] = *b"jrnl";
+    const MAX_BYTES: u64 = 64 << 20;
+}
+
+/// What a worker has done with its assignments, beyond what its slice says.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Progress {
+    /// The tasks that are finished or given back.
+    pub(crate) settled: BTreeMap<AssignmentId, Ranges>,
+    histories: BTreeMap<AssignmentId, Histories>,
+}
+
+impl Progress {
+    pub(crate) fn apply(&mut self, entry: &Entry) {
+        let id = entry.assignment;
+        match &entry.event {
+            Event::Result { position, .. } => self.settled.entry(id).or_default().insert(*position),
+            Event::GiveBack { positions, .. } => *self.settled.entry(id).or_default() |= positions,
+            Event::Loss { position, history, .. } => {
+                self.histories.entry(id).or_default().note(*position, *history)
+            }
+        }
+    }
+
+    /// Forgets what the planner has taken in. Assignments only shrink, so it never matters again.
+    pub(crate) fn trim_to(&mut self, slice: &Slice) {
+        self.settled.retain(|id, settled| {
+            *settled = slice.assignments.get(id).map(|it| &*settled & &it.open).unwrap_or_default();
+            !settled.is_empty()
+        });
+        self.histories.retain(|id, _| slice.assignments.contains_key(id));
+    }
+
+    pub(crate) fn unsettled(&self, id: AssignmentId, assignment: &Assignment) -> Ranges {
+        self.settled
+            .get(&id)
+            .map_or_else(|| assignment.open.clone(), |settled| &assignment.open - settled)
+    }
+
+    pub(crate) fn histories(&self, id: AssignmentId, assignment: &Assignment) -> Histories {
+        let mut histories = assignment.histories.clone();
+        self.histories.get(&id).inspect(|local| histories.merge(local));
+        histories
+    }
+}
+
+/// A sandbox. It is written before the VM starts, and removed once its spool entry is written.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Running {
+    pub(crate) log: LogId,
+    pub(crate) job: Arc<Job>,
+    pub(crate) task: RunningTask,
+    pub(crate) task_id: String,
+    pub(crate) task_index: u64,
+}
+
+impl Record for Running {
+    const KIND: [u8; 4] = *b"runs";
+    const MAX_BYTES: u64 = 4 << 20;
+}
+
+/// Something that happened, and that the bucket must hear of.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    /// The log that held the assignment. If that has been sealed since, a result is superseded.
+    pub(crate) log: LogId,
+    pub(crate) assignment: AssignmentId,
+    pub(crate) job: JobId,
+    pub(crate) event: Event,
+}
+
+impl Record for Entry {
+    const KIND: [u8; 4] = *b"spol";
+    const MAX_BYTES: u64 = 16 << 20;
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Event {
+    /// A task is over.
+    Result { position: u32, row: Box<Row> },
+    /// An attempt vanished, and the task waits again.
+    Loss { position: u32, history: History, row: Box<Row> },
+    /// These tasks will not be started here.
+    GiveBack { positions: Ranges, histories: Histories },
+}
+
+impl Entry {
+    pub(crate) fn row(&self) -> Option<&Row> {
+        match &self.event {
+            Event::Result { row, .. } | Event::Loss { row, .. } => Some(row),
+            Event::GiveBack { .. } => None,
+        }
+    }
+
+    pub(crate) fn sandbox(&self) -> Option<SandboxId> {
+        self.row()?.sandbox_id
+    }
+}

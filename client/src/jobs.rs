@@ -1,13 +1,16 @@
 //! Finds jobs by name, cancels them, and reads their rows.
 
+use std::collections::BTreeMap;
+
 use bucket_layout::job::{Job, JobRecord, ResultIndex, Stage};
+use bucket_layout::request::Request;
 use bucket_layout::store::When;
 use bucket_layout::{BucketError, Digest, Flaw, JobName, Versioned, keys};
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
 use reporter::{Log, Row};
 
-use crate::{CONCURRENT_READS, Client, Error, MAX_TRIES, suggest, unless_conflict};
+use crate::{CONCURRENT_READS, CellView, Client, Error, MAX_TRIES, suggest, unless_conflict};
 
 /// Above what a sandbox keeps of one stream.
 const MAX_OUTPUT_BYTES: u64 = 256 << 20;
@@ -31,6 +34,34 @@ impl Client {
         }
         records.sort_by_key(|record| record.job.submitted_at);
         Ok(records)
+    }
+
+    /// The jobs that a cell's plan has, and those that wait in its inbox, oldest first.
+    pub async fn jobs_in_hand(&self, view: &CellView) -> Result<Vec<JobRecord>, Error> {
+        let mut jobs = BTreeMap::new();
+        let mut note = |job: &Job, is_cancelled: bool| {
+            let new = || JobRecord {
+                job: job.clone(),
+                stage: Stage::Submitted,
+                write: self.surroundings.id(),
+            };
+            let record = jobs.entry((job.submitted_at, job.id)).or_insert_with(new);
+            if is_cancelled {
+                record.stage = Stage::Cancelled;
+            }
+        };
+        view.plan.jobs.values().for_each(|planned| note(&planned.job, planned.cancelled));
+        let inbox = self.bucket.list(&keys::inbox(&view.name)).await?;
+        let reads = inbox.iter().map(|listed| self.bucket.read::<Request>(&listed.key));
+        for request in stream::iter(reads).buffered(CONCURRENT_READS).collect::<Vec<_>>().await {
+            match request {
+                Ok(Some(Request::Submit(job))) => note(&job, false),
+                Ok(Some(Request::Cancel(job))) => note(&job, true),
+                Err(error) if !error.is_flaw() => return Err(error.into()),
+                _ => {}
+            }
+        }
+        Ok(jobs.into_values().collect())
     }
 
     /// Asks that a job stop. Its tasks that have results keep them.

@@ -59,7 +59,7 @@ impl Client {
             return Ok(Published { template: current, is_new: false });
         }
         for _ in 0..MAX_TRIES {
-            self.edit_template(name, |record| drop(record.staging.insert(template.build))).await?;
+            self.edit_template(name, |record| _ = record.staging.insert(template.build)).await?;
             let paths = [files.image, files.kernel, files.modules];
             let keys = template.blobs().map(|blob| keys::template_blob(&template, blob.digest));
             let mut distinct = BTreeSet::new();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -55,9 +55,9 @@ impl Location {
         Self(Place::Folder(root.into()))
     }
 
-    /// Whether the bucket is a folder on this machine.
-    pub fn is_folder(&self) -> bool {
-        matches!(self.0, Place::Folder(_))
+    /// The bucket's folder, if it is one.
+    pub fn as_folder(&self) -> Option<&Path> {
+        if let Place::Folder(root) = &self.0 { Some(root) } else { None }
     }
 
     /// Creates a folder bucket's root, if it is missing. Does nothing for a cloud's bucket.
@@ -188,7 +188,7 @@ mod tests {
             ("az://fleet/team=é", "az://fleet/team=é"),
         ] {
             let location: Location = text.parse().unwrap();
-            assert!(!location.is_folder());
+            assert_eq!(location.as_folder(), None);
             assert_eq!(location.to_string(), shown);
         }
     }

@@ -1,5 +1,5 @@
 //! PID 1 in every sandbox.
 
 fn main() {
-    holdfast_guest_agent::main();
+    guest_agent::main();
 }

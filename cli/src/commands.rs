@@ -1,0 +1,83 @@
+//! One module a command.
+
+mod brake;
+mod cancel;
+mod cell;
+mod doctor;
+mod health;
+mod jobs;
+mod logs;
+mod planner;
+mod results;
+mod run;
+mod status;
+mod submit;
+mod template;
+mod wait;
+mod worker;
+
+use crate::connect::Globals;
+use crate::failure::Outcome;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Submit a job and wait for it; on a folder with no live cell, run it here
+    Run(run::Run),
+    /// Submit a job
+    Submit(submit::Submit),
+    /// Wait until every task of a job has a result
+    Wait(wait::Wait),
+    /// Print a job's results
+    Results(results::Results),
+    /// Print a task's exact standard output and standard error
+    Logs(logs::Logs),
+    /// Stop a job; tasks that have results keep them
+    Cancel(cancel::Cancel),
+    /// List the jobs, finished ones too
+    Jobs,
+    /// Show what is desired beside what the workers report
+    Status(status::Status),
+    /// Build what sandboxes boot
+    #[command(subcommand)]
+    Template(template::Template),
+    /// Plan for a cell, or stand by to
+    Planner(planner::Planner),
+    /// Run a cell's tasks on this machine
+    Worker(worker::Worker),
+    /// Check QEMU, acceleration, the kernel and the bucket
+    Doctor,
+    /// Check a cell from the bucket alone, and say how to mend it
+    Health,
+    /// Mend a cell
+    #[command(subcommand)]
+    Cell(cell::Cell),
+    /// Overrule the brake that holds the work of silent workers
+    #[command(subcommand)]
+    Brake(brake::Brake),
+}
+
+impl Command {
+    pub(crate) fn is_daemon(&self) -> bool {
+        matches!(self, Self::Planner(_) | Self::Worker(_))
+    }
+
+    pub(crate) async fn run(self, globals: &Globals) -> Outcome {
+        match self {
+            Self::Run(command) => command.run(globals).await,
+            Self::Submit(command) => command.run(globals).await,
+            Self::Wait(command) => command.run(globals).await,
+            Self::Results(command) => command.run(globals).await,
+            Self::Logs(command) => command.run(globals).await,
+            Self::Cancel(command) => command.run(globals).await,
+            Self::Jobs => jobs::run(globals).await,
+            Self::Status(command) => command.run(globals).await,
+            Self::Template(command) => command.run(globals).await,
+            Self::Planner(command) => command.run(globals).await,
+            Self::Worker(command) => command.run(globals).await,
+            Self::Doctor => doctor::run(globals).await,
+            Self::Health => health::run(globals).await,
+            Self::Cell(command) => command.run(globals).await,
+            Self::Brake(command) => command.run(globals).await,
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! `holdfast doctor`.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::time::Duration;
+
+use bucket_layout::store::probe;
+use bucket_layout::template::Template;
+use bucket_layout::{BucketError, Cpus, Mebibytes, Resources, Surroundings, Task, keys};
+use client::Client;
+use sandbox::Qemu;
+use serde::Serialize;
+use tokio_util::sync::CancellationToken;
+use worker_daemon::Sandboxes;
+
+use crate::connect::Globals;
+use crate::failure::{Exit, Failure, Outcome};
+use crate::folders;
+use crate::machine::{Machine, Vms};
+use crate::output::{self, harmless};
+
+const TRIAL_SIZE: Resources = Resources { cpus: Cpus(1), memory: Mebibytes(256) };
+
+const ENABLE_KVM: &str =
+    "for KVM, use a machine with hardware virtualisation, and join the `kvm` group";
+
+#[derive(Serialize)]
+struct Check {
+    check: &'static str,
+    state: State,
+    detail: String,
+    help: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum State {
+    Ok,
+    /// Some things will be slow or impossible, but a worker can run.
+    Warning,
+    Failed,
+}
+
+/// What a check found: a detail, and a line of help if it is not good.
+type Found = (State, String);
+
+pub(super) async fn run(globals: &Globals) -> Outcome {
+    globals.location()?;
+    let mut has_failed = false;
+    let mut tell = |check, found: Result<Found, Failure>| {
+        let (state, text) = found.unwrap_or_else(|failure| (State::Failed, failure.into_text()));
+        let (detail, help) = text
+            .split_once("\nhelp: ")
+            .map_or((&*text, None), |(detail, help)| (detail, Some(help)));
+        has_failed |= state == State::Failed;
+        Check { check, state, detail: detail.to_owned(), help: help.map(str::to_owned) }
+            .print(globals)
+            .map(|()| state)
+    };
+    let qemu = tell("qemu", qemu())?;
+    let agent = tell("guest agent", agent())?;
+    tell("kernel", kernel())?;
+    tell("image tools", Ok(image_tools()))?;
+    tell("bucket", bucket(globals).await)?;
+    if qemu == State::Ok && agent == State::Ok {
+        tell("acceleration", acceleration(globals).await)?;
+    }
+    Ok(if has_failed { Exit::Unable } else { Exit::Done })
+}
+
+impl Check {
+    fn print(&self, globals: &Globals) -> Result<(), Failure> {
+        let state = match self.state {
+            _ if globals.json => return output::json(self),
+            State::Ok => "ok",
+            State::Warning => "warning",
+            State::Failed => "FAILED",
+        };
+        output::line(format_args!("{state:8} {:13} {}", self.check, harmless(&self.detail)))?;
+        self.help
+            .iter()
+            .try_for_each(|help| output::line(format_args!("{:22} help: {}", "", harmless(help))))
+    }
+}
+
+fn qemu() -> Result<Found, Failure> {
+    let Qemu { path, version } = Qemu::find()?;
+    Ok((State::Ok, format!("{}, version {version}", path.display())))
+}
+
+fn agent() -> Result<Found, Failure> {
+    Ok((State::Ok, sandbox::find_agent()?.display().to_string()))
+}
+
+fn kernel() -> Result<Found, Failure> {
+    if let Some(kernel) = templates::cached_kernel(&folders::kernels()?) {
+        return Ok((State::Ok, format!("new templates get {}", kernel.release)));
+    }
+    Ok(match templates::distribution_kernel_package() {
+        Ok(package) => (State::Ok, format!("the first `template build` downloads {package}")),
+        Err(error) => (State::Warning, error.to_string()),
+    })
+}
+
+fn image_tools() -> Found {
+    let tools = [("mkfs.erofs", "erofs-utils"), ("mmdebstrap", "mmdebstrap")];
+    let missing = tools.into_iter().filter(|(program, _)| which::which(program).is_err());
+    match missing.unzip::<_, _, Vec<_>, Vec<_>>() {
+        (programs, _) if programs.is_empty() => {
+            (State::Ok, "mkfs.erofs and mmdebstrap are on PATH".to_owned())
+        }
+        (programs, packages) => (
+            State::Warning,
+            format!(
+                "only `template build` needs {}\nhelp: apt-get install {}",
+                programs.join(" and "),
+                packages.join(" ")
+            ),
+        ),
+    }
+}
+
+async fn bucket(globals: &Globals) -> Result<Found, Failure> {
+    let bucket = globals.bucket()?;
+    if globals.is_default_bucket() && globals.is_missing_folder()? {
+        return Ok((State::Ok, format!("the first `template build` creates {bucket}")));
+    }
+    probe(bucket.store(), &keys::probe(Surroundings::real().id())).await?;
+    let remark = match bucket.fleet().await {
+        Err(BucketError::NoMarker(_)) => "; the first `template build` or `planner` sets it up",
+        fleet => fleet.map(|_| "")?,
+    };
+    Ok((State::Ok, format!("{bucket} honours conditional writes{remark}")))
+}
+
+/// Boots the bucket's smallest template, as a worker would. Only that proves anything.
+async fn acceleration(globals: &Globals) -> Result<Found, Failure> {
+    let Some((client, template)) = smallest_template(globals).await else {
+        return Ok(match File::options().read(true).write(true).open("/dev/kvm") {
+            Ok(_) => (State::Warning, "/dev/kvm opens, but only a boot proves it\nhelp: build a template, and run this again".to_owned()),
+            Err(error) => (State::Warning, format!("cannot open /dev/kvm ({error}), so VMs are emulated\nhelp: {ENABLE_KVM}")),
+        });
+    };
+    let scratch = folders::scratch()?;
+    let sandboxes = Machine::for_one_boot().sandboxes(scratch.path(), Vms::DieWithThisProcess)?;
+    sandboxes.fetch(&template, &client.bucket).await.map_err(Failure::unable)?;
+    // That the guest finds no such program shows that it booted, whatever the image holds.
+    let (command, timeout) = (vec!["/holdfast-doctor".to_owned()], Duration::from_secs(60));
+    let task = Task {
+        index: 0,
+        id: String::new(),
+        command,
+        env: BTreeMap::new(),
+        stdin: String::new(),
+        files: BTreeMap::new(),
+        timeout,
+    };
+    let (id, name) = (client.surroundings.id(), &template.name);
+    let exit = sandboxes.run(id, &template, TRIAL_SIZE, task, CancellationToken::new()).await;
+    let _ = sandboxes.release(id).await;
+    match exit
+        .map_err(|error| Failure::unable(format_args!("template {name} does not boot: {error}")))?
+        .accel
+        .as_str()
+    {
+        "kvm" => Ok((State::Ok, format!("template {name} boots under KVM"))),
+        _ => Ok((
+            State::Warning,
+            format!("template {name} boots, but under software emulation\nhelp: {ENABLE_KVM}"),
+        )),
+    }
+}
+
+async fn smallest_template(globals: &Globals) -> Option<(Client, Template)> {
+    let client = globals.client().await.ok()?;
+    let mut templates = Vec::new();
+    for name in client.template_names().await.ok()?.iter().filter_map(|name| name.parse().ok()) {
+        templates.extend(client.template(&name, "doctor").await.ok());
+    }
+    let smallest = templates.into_iter().min_by_key(|template| template.image.bytes)?;
+    Some((client, Template { warm: None, ..smallest }))
+}

@@ -1,0 +1,83 @@
+//! `holdfast run`.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use client::Follower;
+
+use super::submit::{Submit, describe};
+use super::wait::Terms;
+use crate::connect::Globals;
+use crate::embedded::Seat;
+use crate::failure::{Exit, Failure, Outcome};
+use crate::machine::Machine;
+use crate::{output, signals};
+
+/// That a cell has no planner or worker is not worth a warning while its own are starting.
+const START_UP: Duration = Duration::from_secs(3);
+
+#[derive(clap::Args)]
+pub(crate) struct Run {
+    #[command(flatten)]
+    submit: Submit,
+    #[command(flatten)]
+    terms: Terms,
+    #[command(flatten, next_help_heading = "Options of its own worker, if it starts one")]
+    machine: Machine,
+}
+
+impl Run {
+    pub(super) async fn run(self, globals: &Globals) -> Outcome {
+        if self.submit.dry_run {
+            return self.submit.run(globals).await;
+        }
+        let (client, draft) = self.submit.prepare(globals).await?;
+        let existing = client.rehearse(&draft).await?;
+        let is_over = match &existing {
+            Some(record) => Follower::new(&client, &record.job).look().await?.finished_at.is_some(),
+            None => false,
+        };
+        // Before the submit, so that a machine with no QEMU leaves no job behind.
+        let cell = existing.as_ref().map_or(&globals.cell, |record| &record.job.cell);
+        let mut seat =
+            Seat::new(&client, &globals.location()?, cell, &self.machine)?.filter(|_| !is_over);
+        let embedded = match &mut seat {
+            Some(seat) => seat.try_take().await?,
+            None => None,
+        };
+
+        let submission = client.submit(&draft, &globals.cell).await?;
+        output::note(describe(&submission));
+        if seat.as_ref().is_some_and(Seat::is_taken) {
+            output::note("another `holdfast run` is using this cell; this one goes next");
+        }
+        let (job, stop) = (&submission.record.job, signals::stop_token()?);
+        let patience = if embedded.is_some() || seat.as_ref().is_some_and(Seat::is_taken) {
+            START_UP
+        } else {
+            Duration::ZERO
+        };
+        let mut waiting = pin!(stop.run_until_cancelled(self.terms.wait(&client, job, patience)));
+        let progress = match (embedded, seat) {
+            (Some(embedded), _) => embedded.serve(job.id, waiting).await?,
+            (None, None) => waiting.await,
+            (None, Some(mut seat)) => tokio::select! {
+                biased;
+                progress = &mut waiting => progress,
+                embedded = seat.take() => {
+                    output::note("running the rest of the job here");
+                    embedded?.serve(job.id, waiting).await?
+                }
+            },
+        };
+        let Some(progress) = progress else {
+            let help =
+                format!("run it again to resume, or end it with `holdfast cancel {}`", job.name);
+            return Err(Failure::new(
+                Exit::Interrupted,
+                format_args!("interrupted; the results so far are kept\nhelp: {help}"),
+            ));
+        };
+        self.terms.conclude(globals, &submission.record, &progress?)
+    }
+}

@@ -1,0 +1,64 @@
+//! `holdfast worker`.
+
+use std::path::PathBuf;
+
+use bucket_layout::{Mebibytes, Surroundings, WorkerName};
+use worker_daemon::Config;
+
+use crate::connect::Globals;
+use crate::failure::{Exit, Failure, Outcome};
+use crate::machine::{self, Machine, Vms};
+use crate::signals;
+
+#[derive(clap::Args)]
+pub(crate) struct Worker {
+    /// Its name, which no other live worker of the cell may have
+    #[arg(long, env = "HOLDFAST_NAME")]
+    name: WorkerName,
+    /// Where it keeps its plan, reports, images and VMs
+    #[arg(long, env = "HOLDFAST_STATE_DIR", value_name = "DIR")]
+    state_dir: PathBuf,
+    #[command(flatten)]
+    machine: Machine,
+    /// Start no more tasks while this much waits to be uploaded [default: 4GiB]
+    #[arg(long, env = "HOLDFAST_SPOOL_SIZE", value_name = "SIZE")]
+    spool_size: Option<Mebibytes>,
+}
+
+impl Worker {
+    pub(super) async fn run(self, globals: &Globals) -> Outcome {
+        let Self { name, state_dir, machine, spool_size } = self;
+        let bucket = globals.bucket()?;
+        let Some(disk) = machine::lock(&state_dir)? else {
+            return Err(Failure::bad_input(format_args!(
+                "another worker is running on the state folder {}\nhelp: give each worker its own --state-dir",
+                state_dir.display()
+            )));
+        };
+        let sandboxes = machine.sandboxes(&state_dir, Vms::OutliveThisProcess)?;
+        let config = Config {
+            cell: globals.cell.clone(),
+            name,
+            capacity: machine.capacity(),
+            max_spool_bytes: spool_size
+                .map_or(Config::DEFAULT_MAX_SPOOL_BYTES, |size| u64::from(size.0) << 20),
+            embedded_for: None,
+        };
+        tracing::info!(
+            "{} offers {} to cell {} of {bucket}",
+            config.name,
+            config.capacity,
+            config.cell
+        );
+        let worker = worker_daemon::Worker {
+            config,
+            bucket,
+            disk,
+            sandboxes,
+            surroundings: Surroundings::real(),
+        };
+        worker_daemon::run(worker, signals::stop_token()?).await?;
+        tracing::info!("stopped; any VMs run on, and the next start adopts them");
+        Ok(Exit::Done)
+    }
+}

@@ -1,0 +1,177 @@
+//! A planner and a worker inside a command, for a folder bucket whose cell has none.
+//!
+//! They are the daemons' own code and speak only through the bucket. One user's commands share one
+//! state folder for each cell, so its images and snapshots last, and its lock makes them take turns.
+
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+
+use bucket_layout::head::{Holder, Timing};
+use bucket_layout::store::Location;
+use bucket_layout::{Bucket, BucketError, CellName, Digest, JobId, WorkerName};
+use client::{CellView, CellWatcher, Client};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use worker_daemon::{Config, Worker};
+
+use crate::connect::planned_cell;
+use crate::failure::Failure;
+use crate::folders;
+use crate::machine::{self, Machine, Vms};
+
+/// In a state folder, a link to the bucket that it serves.
+const BUCKET_LINK: &str = "bucket";
+
+/// A cell in a folder bucket, which this command would run if nobody else does.
+pub(crate) struct Seat<'a> {
+    client: &'a Client,
+    cell: CellName,
+    machine: &'a Machine,
+    bucket_folder: PathBuf,
+    state_dir: PathBuf,
+    name: WorkerName,
+    watcher: CellWatcher,
+    /// Another command was found to hold the lock.
+    is_taken: bool,
+}
+
+impl<'a> Seat<'a> {
+    /// None in a cloud's bucket, whose cells are on other machines.
+    pub(crate) fn new(
+        client: &'a Client,
+        location: &Location,
+        cell: &CellName,
+        machine: &'a Machine,
+    ) -> Result<Option<Self>, Failure> {
+        let Some(folder) = location.as_folder() else { return Ok(None) };
+        let bucket_folder = fs::canonicalize(folder).map_err(Failure::unable)?;
+        // A copy of a bucket has its fleet's id, and must not share its worker.
+        let place =
+            Digest::of_parts([bucket_folder.as_os_str().as_bytes(), cell.as_str().as_bytes()]);
+        let state_dir = folders::embedded_workers()?
+            .join(client.fleet.to_string())
+            .with_extension(format!("{place:.8}"));
+        let name = format!("run-{:.6}", Digest::of(state_dir.as_os_str().as_bytes()));
+        let (name, watcher) =
+            (name.parse().map_err(Failure::unable)?, CellWatcher::new(client, cell));
+        Ok(Some(Self {
+            client,
+            cell: cell.clone(),
+            machine,
+            bucket_folder,
+            state_dir,
+            name,
+            watcher,
+            is_taken: false,
+        }))
+    }
+
+    /// Prepares a planner and a worker, unless the cell is live.
+    pub(crate) async fn try_take(&mut self) -> Result<Option<Embedded>, Failure> {
+        let view = self.watcher.look().await?;
+        if !self.is_vacant(&view) {
+            return Ok(None);
+        }
+        let Some(disk) = machine::lock(&self.state_dir)? else {
+            self.is_taken = true;
+            return Ok(None);
+        };
+        let _ = symlink(&self.bucket_folder, self.state_dir.join(BUCKET_LINK));
+        remove_those_of_deleted_buckets(&folders::embedded_workers()?).await;
+        let config = Config {
+            cell: self.cell.clone(),
+            name: self.name.clone(),
+            capacity: self.machine.capacity(),
+            max_spool_bytes: Config::DEFAULT_MAX_SPOOL_BYTES,
+            embedded_for: None,
+        };
+        let sandboxes = self.machine.sandboxes(&self.state_dir, Vms::DieWithThisProcess)?;
+        let Client { bucket, surroundings, .. } = self.client.clone();
+        let worker = Worker { config, bucket, disk, sandboxes, surroundings };
+        Ok(Some(Embedded { worker, cell: planned_cell(self.client, &self.cell) }))
+    }
+
+    pub(crate) fn is_taken(&self) -> bool {
+        self.is_taken
+    }
+
+    /// Waits until the cell is no longer live.
+    pub(crate) async fn take(&mut self) -> Result<Embedded, Failure> {
+        loop {
+            sleep(self.client.surroundings.jitter(self.client.bucket.pace().poll)).await;
+            if let Some(embedded) = self.try_take().await? {
+                return Ok(embedded);
+            }
+        }
+    }
+
+    /// Whether nothing is live but an earlier command, of which the lock knows better.
+    fn is_vacant(&self, view: &CellView) -> bool {
+        view.live_head().is_none_or(|head| head.holder == Holder::Command)
+            && view.live_workers().all(|status| status.worker == self.name)
+    }
+}
+
+/// A planner and a worker that are ready to start.
+pub(crate) struct Embedded {
+    worker: Worker,
+    cell: planner::Cell,
+}
+
+impl Embedded {
+    /// Runs one job's tasks for as long as `work` takes, and leaves no VM behind.
+    pub(crate) async fn serve<T>(
+        mut self,
+        job: JobId,
+        work: impl Future<Output = T>,
+    ) -> Result<T, Failure> {
+        self.worker.config.embedded_for = Some(job);
+        let (stop_worker, stop_planner) = (CancellationToken::new(), CancellationToken::new());
+        // The planner stops last, so that it takes in the worker's farewell.
+        let worker = async {
+            let _then = stop_planner.drop_guard_ref();
+            worker_daemon::run(self.worker.clone(), stop_worker.clone()).await
+        };
+        let config = planner::Config {
+            lease: Timing::DEFAULT_LEASE,
+            lost_after: Timing::DEFAULT_LOST_AFTER,
+            embedded: true,
+        };
+        let planner = planner::run(self.cell.clone(), config, stop_planner.clone());
+        let mut daemons = pin!(async { tokio::join!(worker, planner).0 });
+        let answer = tokio::select! {
+            answer = work => answer,
+            Err(refusal) = &mut daemons => return Err(refusal.into()),
+        };
+        stop_worker.cancel();
+        daemons.await?;
+        Ok(answer)
+    }
+}
+
+/// Images and snapshots are large, and people make and delete folder buckets freely.
+async fn remove_those_of_deleted_buckets(state_dirs: &Path) {
+    for state_dir in
+        fs::read_dir(state_dirs).into_iter().flatten().flatten().map(|entry| entry.path())
+    {
+        if has_lost_its_bucket(&state_dir).await
+            && let Ok(Some(_lock)) = machine::lock(&state_dir)
+        {
+            let _ = fs::remove_dir_all(state_dir);
+        }
+    }
+}
+
+async fn has_lost_its_bucket(state_dir: &Path) -> bool {
+    let Ok(folder) = fs::read_link(state_dir.join(BUCKET_LINK)) else { return false };
+    let Ok(store) = Location::folder(&folder).open(&Default::default()) else { return false };
+    match Bucket::new(store).fleet().await {
+        Ok(fleet) => state_dir.file_stem().is_some_and(|stem| *stem != *fleet.to_string()),
+        Err(error) => {
+            matches!(error, BucketError::NoMarker(_)) || matches!(folder.try_exists(), Ok(false))
+        }
+    }
+}

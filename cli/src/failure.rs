@@ -1,0 +1,93 @@
+//! How a command ends: its exit status, and the error that goes with it.
+
+use std::fmt::Display;
+
+use bucket_layout::BucketError;
+use bucket_layout::store::{InvalidLocation, ProbeError, StoreError};
+use client::job_file::InputError;
+use worker_daemon::WorkerError;
+
+use crate::output;
+
+pub(crate) type Outcome = Result<Exit, Failure>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Exit {
+    Done = 0,
+    No = 1,
+    BadInput = 2,
+    TimedOut = 3,
+    Unable = 4,
+    /// As a shell reports SIGINT.
+    Interrupted = 130,
+}
+
+impl Exit {
+    pub(crate) const HELP: &str = "Exit status: 0 done, 1 a definite no (such as failed tasks), \
+        2 bad arguments or input, 3 timed out waiting, 4 Holdfast could not do the work.";
+}
+
+#[derive(Debug)]
+pub(crate) struct Failure {
+    exit: Exit,
+    /// The subject and the cause, and usually a line of help.
+    text: Option<String>,
+}
+
+impl Failure {
+    pub(crate) fn new(exit: Exit, text: impl Display) -> Self {
+        Self { exit, text: Some(text.to_string()) }
+    }
+
+    pub(crate) fn bad_input(text: impl Display) -> Self {
+        Self::new(Exit::BadInput, text)
+    }
+
+    pub(crate) fn unable(text: impl Display) -> Self {
+        Self::new(Exit::Unable, text)
+    }
+
+    /// Whoever read the output has had enough, as `head` does.
+    pub(crate) fn reader_left() -> Self {
+        Self { exit: Exit::Done, text: None }
+    }
+
+    pub(crate) fn into_text(self) -> String {
+        self.text.unwrap_or_default()
+    }
+
+    pub(crate) fn report(self) -> Exit {
+        self.text.inspect(|text| output::note(format_args!("error: {text}")));
+        self.exit
+    }
+}
+
+macro_rules! failure_from {
+    ($($error:ty => $exit:expr,)*) => {$(
+        impl From<$error> for Failure {
+            fn from(error: $error) -> Self {
+                let exit: fn(&$error) -> Exit = $exit;
+                Self::new(exit(&error), error)
+            }
+        }
+    )*};
+}
+
+failure_from! {
+    InputError => |_| Exit::BadInput,
+    InvalidLocation => |_| Exit::BadInput,
+    BucketError => |_| Exit::Unable,
+    StoreError => |_| Exit::Unable,
+    ProbeError => |_| Exit::Unable,
+    planner::RecoverError => |_| Exit::Unable,
+    sandbox::SetupError => |_| Exit::Unable,
+    client::Error => |error| match error {
+        client::Error::Input(_) => Exit::BadInput,
+        _ => Exit::Unable,
+    },
+    templates::Error => |error| if error.is_bad_input() { Exit::BadInput } else { Exit::Unable },
+    WorkerError => |error| match error {
+        WorkerError::OtherWorkers { .. } | WorkerError::NameTaken(_) => Exit::BadInput,
+        _ => Exit::Unable,
+    },
+}

@@ -1,0 +1,42 @@
+//! Where Holdfast keeps a user's things when nobody says otherwise.
+
+use std::path::PathBuf;
+
+use tempfile::TempDir;
+
+use crate::failure::Failure;
+
+pub(crate) fn default_bucket() -> Result<PathBuf, Failure> {
+    Ok(ours(dirs::data_dir())?.join("bucket"))
+}
+
+/// The state folders of the workers that commands embed.
+pub(crate) fn embedded_workers() -> Result<PathBuf, Failure> {
+    Ok(ours(dirs::state_dir())?.join("workers"))
+}
+
+pub(crate) fn kernels() -> Result<PathBuf, Failure> {
+    Ok(ours(dirs::cache_dir())?.join("kernels"))
+}
+
+pub(crate) fn accel_memo() -> Result<PathBuf, Failure> {
+    Ok(ours(dirs::cache_dir())?.join("accel.json"))
+}
+
+/// Room for an image. `/tmp` is often RAM, so this is in the cache.
+pub(crate) fn scratch() -> Result<TempDir, Failure> {
+    let cache = ours(dirs::cache_dir())?;
+    let made =
+        std::fs::create_dir_all(&cache).and_then(|()| TempDir::with_prefix_in("scratch-", &cache));
+    made.map_err(|error| {
+        Failure::unable(format_args!(
+            "cannot write to {}: {error}\nhelp: set XDG_CACHE_HOME to a folder that you can write",
+            cache.display()
+        ))
+    })
+}
+
+fn ours(base: Option<PathBuf>) -> Result<PathBuf, Failure> {
+    let homeless = || Failure::unable("this user has no home folder\nhelp: set HOME");
+    Ok(base.ok_or_else(homeless)?.join("holdfast"))
+}

@@ -1,0 +1,92 @@
+//! How far a job is, as `jobs`, `status`, `wait` and `cancel` tell it.
+
+use std::collections::BTreeMap;
+
+use bucket_layout::job::{JobRecord, Outcome, Stage, Tally};
+use bucket_layout::{CellName, Digest, JobId, JobName, TemplateName};
+use client::{CellView, Client, Follower, Progress};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::failure::Failure;
+use crate::table::Table;
+
+#[derive(Serialize)]
+pub(crate) struct JobReport {
+    job: JobName,
+    job_id: JobId,
+    cell: CellName,
+    state: &'static str,
+    tasks: u64,
+    finished: u64,
+    running: u64,
+    /// Every outcome, so that a script need not test for one.
+    outcomes: BTreeMap<Outcome, u64>,
+    template: TemplateName,
+    template_digest: Digest,
+    submitted_at: Timestamp,
+    finished_at: Option<Timestamp>,
+    #[serde(skip)]
+    tally: Tally,
+}
+
+impl JobReport {
+    pub(crate) fn new(record: &JobRecord, progress: &Progress) -> Self {
+        let (job, tally) = (&record.job, progress.results.tally.clone());
+        let (tasks, finished) = (u64::from(job.tasks.count()), tally.total());
+        // A status may be older than the results.
+        let running = progress
+            .cell
+            .as_ref()
+            .map_or(0, |view| view.running(job.id))
+            .min(tasks.saturating_sub(finished));
+        let state = match (progress.is_complete, record.stage) {
+            (true, _) if tally.count(|outcome| outcome == Outcome::Cancelled) > 0 => "cancelled",
+            (true, _) => "finished",
+            (false, Stage::Cancelled) => "cancelling",
+            (false, _) if running > 0 => "running",
+            (false, _) => "waiting",
+        };
+        Self {
+            job: job.name.clone(),
+            job_id: job.id,
+            cell: job.cell.clone(),
+            state,
+            tasks,
+            finished,
+            running,
+            outcomes: Outcome::ALL.map(|it| (it, tally.count(|outcome| outcome == it))).into(),
+            template: job.template.name.clone(),
+            template_digest: job.template.digest(),
+            submitted_at: job.submitted_at,
+            finished_at: progress.finished_at,
+            tally,
+        }
+    }
+
+    /// With a view of the job's cell that the caller has.
+    pub(crate) async fn read(
+        client: &Client,
+        record: &JobRecord,
+        view: &CellView,
+    ) -> Result<Self, Failure> {
+        Ok(Self::new(record, &Follower::new(client, &record.job).look_in(view.clone()).await?))
+    }
+
+    pub(crate) fn print_table(reports: &[Self]) -> Result<(), Failure> {
+        let mut table =
+            Table::new(["JOB", "STATE", "DONE", "RUNNING", "SUBMITTED", "CELL", "OUTCOMES"]);
+        for report in reports {
+            table.push([
+                report.job.to_string(),
+                report.state.to_owned(),
+                format!("{}/{}", report.finished, report.tasks),
+                report.running.to_string(),
+                format!("{:.0}", report.submitted_at),
+                report.cell.to_string(),
+                report.tally.to_string(),
+            ])?;
+        }
+        table.flush()
+    }
+}

@@ -1,0 +1,65 @@
+//! The `holdfast` command: arguments, wiring and printing. `docs/commands.md` is the reference.
+
+mod commands;
+mod connect;
+mod embedded;
+mod failure;
+mod folders;
+mod job_report;
+mod logging;
+mod machine;
+mod output;
+mod progress;
+mod signals;
+mod table;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::commands::Command;
+use crate::connect::Globals;
+use crate::failure::{Exit, Failure};
+
+/// Runs tasks in fleets of QEMU sandboxes, with an object store as the only shared service.
+#[derive(Parser)]
+#[command(version, after_help = Exit::HELP)]
+struct Arguments {
+    #[command(flatten)]
+    globals: Globals,
+    #[command(subcommand)]
+    command: Command,
+}
+
+fn main() -> ExitCode {
+    let Arguments { globals, command } = Arguments::parse();
+    logging::start(command.is_daemon());
+    let outcome = tokio::runtime::Runtime::new().map_err(Failure::unable).and_then(|runtime| {
+        let outcome = runtime.block_on(command.run(&globals));
+        // A request that hangs in a thread must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    });
+    ExitCode::from(outcome.unwrap_or_else(Failure::report) as u8)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_reference_names_every_command_and_flag() {
+        fn check(command: &clap::Command, path: &str) {
+            const REFERENCE: &str = include_str!("../../docs/commands.md");
+            assert!(REFERENCE.contains(path), "{path}");
+            for flag in command.get_arguments().filter_map(clap::Arg::get_long) {
+                assert!(REFERENCE.contains(&format!("--{flag}")), "{path} --{flag}");
+            }
+            command
+                .get_subcommands()
+                .for_each(|it| check(it, &format!("{path} {}", it.get_name())));
+        }
+        super::Arguments::command().debug_assert();
+        check(&super::Arguments::command(), "holdfast");
+    }
+}

@@ -1,5 +1,8 @@
 //! Checks a plan before it is published. It shares no code with what made the plan.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 
 use bucket_layout::plan::{Assignment, Plan, PlannedJob, PlannedLog, Standing};
@@ -36,7 +39,10 @@ fn require(holds: bool, violation: impl FnOnce() -> Violation) -> Result<(), Vio
 /// Checks `next` on its own, and as a successor of `parent`.
 pub(crate) fn audit(parent: &Plan, inputs: &Inputs, next: &Plan) -> Result<(), Violation> {
     audit_alone(next)?;
-    parent.jobs.iter().try_for_each(|(id, job)| job_survives(job, next.jobs.get(id), inputs))?;
+    let reported = reported_results(parent, inputs);
+    for (id, job) in &parent.jobs {
+        job_survives(job, next.jobs.get(id), reported.get(id).copied().unwrap_or(0), inputs)?;
+    }
     for (id, job) in &next.jobs {
         let was_cancelled = parent.jobs.get(id).is_some_and(|job| job.cancelled);
         let is_asked =
@@ -96,16 +102,33 @@ fn is_of(assignment: &Assignment, job: &PlannedJob) -> bool {
         && groups.any(|group| (&assignment.open - &group.positions.clone().into()).is_empty())
 }
 
+/// How many results of each job have reached the bucket since the parent was made.
+fn reported_results(parent: &Plan, inputs: &Inputs) -> BTreeMap<JobId, u64> {
+    let manifests = inputs.readings.values().flat_map(|reading| &reading.manifests);
+    let by_workers = manifests.flat_map(|it| &it.settled).map(|it| (it.job, &it.finished));
+    let by_verdict = inputs.copied_verdicts.iter().filter_map(|(job, segment)| {
+        Some((*job, &parent.jobs.get(job)?.verdicts.get(segment)?.positions))
+    });
+    let mut reported = BTreeMap::new();
+    for (job, tasks) in by_workers.chain(by_verdict) {
+        *reported.entry(job).or_default() += tasks.len();
+    }
+    reported
+}
+
+/// A job forgets no result and invents none, and leaves only when it has them all.
 fn job_survives(
     before: &PlannedJob,
     after: Option<&PlannedJob>,
+    reported: u64,
     inputs: &Inputs,
 ) -> Result<(), Violation> {
     let name = || before.job.name.clone();
     match after {
-        Some(after) => require(after.results.tally.total() >= before.results.tally.total(), || {
-            Violation::Miscounted(name())
-        }),
+        Some(after) => {
+            let gained = after.results.tally.total().checked_sub(before.results.tally.total());
+            require(gained.is_some_and(|it| it <= reported), || Violation::Miscounted(name()))
+        }
         None => {
             require(before.is_complete() && inputs.indexed_jobs.contains(&before.job.id), || {
                 Violation::JobDropped(name())

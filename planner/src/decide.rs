@@ -71,7 +71,7 @@ fn pass_verdicts(plan: &mut Plan, inputs: &Inputs) {
             let histories = job.histories.within(&positions);
             let verdict = Verdict { outcome, positions, histories, decided_at: inputs.now };
             job.verdicts.insert(job.next_verdict, verdict);
-            job.next_verdict += 1;
+            job.next_verdict = job.next_verdict.saturating_add(1);
         }
     }
 }

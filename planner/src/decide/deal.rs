@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use bucket_layout::plan::{Assignment, Plan, Standing};
-use bucket_layout::report::Status;
+use bucket_layout::report::{Status, Trouble};
 use bucket_layout::{AssignmentId, Digest, JobId, LogId, Ranges, Resources};
 
 use crate::inputs::Inputs;
@@ -38,23 +38,45 @@ impl Seat<'_> {
         tasks.saturating_mul(WAVE / self.slots(size).max(1))
     }
 
-    fn takes(&self, size: Resources) -> bool {
-        self.status.takes_work() && size.fits_in(self.capacity)
+    fn can_start(&self, job: JobId, size: Resources) -> bool {
+        self.takes(Kind { size, job: Some(job) })
     }
 
-    fn can_start(&self, job: JobId, size: Resources) -> bool {
-        self.takes(size) && !self.status.cannot_fetch(job)
+    fn takes(&self, Kind { size, job }: Kind) -> bool {
+        self.status.takes_work()
+            && size.fits_in(self.capacity)
+            && !job.is_some_and(|job| self.status.cannot_fetch(job))
     }
+}
+
+/// Tasks that are alike to every worker, and so are rebalanced together.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Kind {
+    size: Resources,
+    /// None stands for all the jobs that every worker can fetch.
+    job: Option<JobId>,
 }
 
 pub(super) fn deal_and_rebalance(plan: &mut Plan, inputs: &Inputs) {
     let mut seats = seats(plan, inputs);
     deal(plan, &mut seats, inputs);
     recall_what_cannot_start(plan, &seats);
+
+    let troubles = seats.iter().flat_map(|seat| &seat.status.troubles);
+    let unfetchable: BTreeSet<_> = troubles
+        .filter_map(|it| if let Trouble::Fetch { job, .. } = it { Some(*job) } else { None })
+        .collect();
+    let kind_of =
+        |it: &Assignment| Kind { size: it.resources, job: unfetchable.get(&it.job).copied() };
     let assignments = plan.logs.values().flat_map(|log| log.assignments.values());
-    for size in assignments.map(|assignment| assignment.resources).collect::<BTreeSet<_>>() {
-        rebalance(plan, &seats, size);
+    for kind in assignments.map(kind_of).collect::<BTreeSet<_>>() {
+        rebalance(plan, &seats, kind, |assignment| kind_of(assignment) == kind);
     }
+}
+
+/// Work that is dealt to such a worker would be stuck there, and a recall would go unanswered.
+fn is_cut_off(status: &Status) -> bool {
+    status.troubles.iter().any(|it| matches!(it, Trouble::RejectedPlan(_) | Trouble::LogDamaged(_)))
 }
 
 fn seats<'a>(plan: &Plan, inputs: &'a Inputs) -> Vec<Seat<'a>> {
@@ -62,7 +84,7 @@ fn seats<'a>(plan: &Plan, inputs: &'a Inputs) -> Vec<Seat<'a>> {
         plan.logs.iter().filter(|(_, log)| log.standing == Standing::Live && log.damage.is_none());
     live.filter(|(id, _)| inputs.is_responsive(**id))
         .filter_map(|(&id, log)| {
-            let status = inputs.statuses.get(&id)?;
+            let status = inputs.statuses.get(&id).filter(|status| !is_cut_off(status))?;
             let mut seat =
                 Seat { log: id, capacity: log.capacity, status, load: 0, waiting: BTreeMap::new() };
             for task in &status.running {
@@ -142,7 +164,7 @@ fn level(seats: &[Seat], loads: Vec<Option<u64>>, size: Resources, mut tasks: u6
     };
     let mut queue: BinaryHeap<_> = takers().map(|(at, load)| after(at, load, 1)).collect();
     while let Some(Reverse((load, at))) = queue.pop().filter(|_| tasks > 0) {
-        let handful = (tasks * seats[at].slots(size) / (2 * all_slots).max(1)).max(1);
+        let handful = (tasks.saturating_mul(seats[at].slots(size)) / (2 * all_slots).max(1)).max(1);
         shares[at] += handful;
         tasks -= handful;
         queue.push(after(at, load, handful));
@@ -170,15 +192,21 @@ fn recall_what_cannot_start(plan: &mut Plan, seats: &[Seat]) {
 /// Recalls the tails of long queues, once some worker is about to run dry.
 ///
 /// Recalled tasks wait for a planner, so this asks for them no sooner than it must.
-fn rebalance(plan: &mut Plan, seats: &[Seat], size: Resources) {
+fn rebalance(
+    plan: &mut Plan,
+    seats: &[Seat],
+    kind: Kind,
+    is_of_kind: impl Fn(&Assignment) -> bool,
+) {
+    let size = kind.size;
     let load_with_one_more = |seat: &Seat| seat.load.saturating_add(seat.load_of(size, 1));
-    let soonest = seats.iter().filter(|seat| seat.takes(size)).map(load_with_one_more).min();
+    let soonest = seats.iter().filter(|seat| seat.takes(kind)).map(load_with_one_more).min();
     let Some(soonest) = soonest.filter(|&load| load <= HUNGRY_BELOW) else { return };
 
     let mut queued = vec![0; seats.len()];
-    for (seat, queued) in seats.iter().zip(&mut queued).filter(|(seat, _)| seat.takes(size)) {
+    for (seat, queued) in seats.iter().zip(&mut queued).filter(|(seat, _)| seat.takes(kind)) {
         for (id, assignment) in plan.logs.get(&seat.log).iter().flat_map(|log| &log.assignments) {
-            if let Some(waiting) = seat.waiting.get(id).filter(|_| assignment.resources == size) {
+            if let Some(waiting) = seat.waiting.get(id).filter(|_| is_of_kind(assignment)) {
                 if waiting.overlaps(&assignment.recalled) {
                     return; // Help is on its way.
                 }
@@ -187,7 +215,7 @@ fn rebalance(plan: &mut Plan, seats: &[Seat], size: Resources) {
         }
     }
     let other_load = |(seat, &queued): (&Seat, &u64)| {
-        seat.takes(size).then(|| seat.load.saturating_sub(seat.load_of(size, queued)))
+        seat.takes(kind).then(|| seat.load.saturating_sub(seat.load_of(size, queued)))
     };
     let others = seats.iter().zip(&queued).map(other_load);
     let fair = level(seats, others.collect(), size, queued.iter().sum());
@@ -198,7 +226,7 @@ fn rebalance(plan: &mut Plan, seats: &[Seat], size: Resources) {
         let is_worth_it =
             seat.load > soonest.max(WAVE) && (has_free_slot || excess >= seat.slots(size));
         let Some(log) = plan.logs.get_mut(&seat.log).filter(|_| is_worth_it) else { continue };
-        for (id, assignment) in log.assignments.iter_mut().filter(|(_, it)| it.resources == size) {
+        for (id, assignment) in log.assignments.iter_mut().filter(|(_, it)| is_of_kind(it)) {
             let tail =
                 seat.waiting.get(id).map(|waiting| waiting.highest(excess)).unwrap_or_default();
             excess -= tail.len();

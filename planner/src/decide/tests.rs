@@ -1,1 +1,8 @@
+//! Stories of a [`Cell`](cell::Cell), in which every plan must also pass its audit.
 
+pub(crate) mod cell;
+mod dealing;
+mod endings;
+mod random;
+mod silence;
+mod worker;

@@ -92,6 +92,12 @@ struct Marker {
     fleet: FleetId,
 }
 
+/// All that a JSON document of a later release is sure to have.
+#[derive(Deserialize)]
+struct AnyDocument {
+    format: u16,
+}
+
 /// A handle on a bucket. Its clones share one limit on requests.
 #[derive(Clone)]
 pub struct Bucket {
@@ -135,14 +141,8 @@ impl Bucket {
 
     /// Which fleet the bucket belongs to.
     pub async fn fleet(&self) -> Result<FleetId, BucketError> {
-        let key = keys::marker();
-        match self.read_json::<Marker>(&key).await? {
-            None => Err(BucketError::NoMarker(self.store.to_string())),
-            Some(Marker { format: found, .. }) if found > BUCKET_FORMAT => {
-                Err(Flaw::NewerFormat { found, known: BUCKET_FORMAT }.at(&key))
-            }
-            Some(marker) => Ok(marker.fleet),
-        }
+        let marker = self.read_json::<Marker>(&keys::marker(), BUCKET_FORMAT).await?;
+        marker.map(|it| it.fleet).ok_or_else(|| BucketError::NoMarker(self.store.to_string()))
     }
 
     /// As [`Self::fleet`], but makes it a Holdfast bucket if it is none, and says so.
@@ -180,7 +180,7 @@ impl Bucket {
 
     /// A cell's capacity snapshot.
     pub async fn capacity(&self, cell: &CellName) -> Result<Option<Capacity>, BucketError> {
-        self.read_json(&keys::capacity(cell)).await
+        self.read_json(&keys::capacity(cell), Capacity::FORMAT).await
     }
 
     /// Replaces a cell's capacity snapshot.
@@ -283,10 +283,19 @@ impl Bucket {
         Ok(self.store.delete(key).await?)
     }
 
-    async fn read_json<T: DeserializeOwned>(&self, key: &Key) -> Result<Option<T>, BucketError> {
+    async fn read_json<T: DeserializeOwned>(
+        &self,
+        key: &Key,
+        known: u16,
+    ) -> Result<Option<T>, BucketError> {
         let Some(object) = self.get(key, MAX_JSON_BYTES).await? else { return Ok(None) };
-        let document = serde_json::from_slice(&object.bytes);
-        document.map(Some).map_err(|error| Flaw::Malformed(error.to_string()).at(key))
+        let document = match serde_json::from_slice(&object.bytes) {
+            Ok(AnyDocument { format: found }) if found > known => {
+                Err(Flaw::NewerFormat { found, known })
+            }
+            _ => serde_json::from_slice(&object.bytes).map_err(Flaw::malformed),
+        };
+        document.map(Some).map_err(|flaw| flaw.at(key))
     }
 }
 

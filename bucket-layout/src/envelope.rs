@@ -18,6 +18,9 @@ const CHECKSUM_BYTES: usize = 16;
 /// No record nests half this deep; an unknown field that does would exhaust the stack.
 const MAX_DEPTH: usize = 32;
 
+/// A parser's complaint quotes what it met, and ends up in logs, statuses and plans.
+const MAX_COMPLAINT_CHARS: usize = 200;
+
 /// Something that is stored whole, under a kind and a version.
 pub trait Record: Serialize + DeserializeOwned {
     /// Tells it from every other record.
@@ -26,6 +29,11 @@ pub trait Record: Serialize + DeserializeOwned {
     const VERSION: u16 = 1;
     /// The largest that a reader accepts.
     const MAX_BYTES: u64;
+
+    /// What is absurd about it, if it is something that would harm a reader who believed it.
+    fn absurdity(&self) -> Option<&'static str> {
+        None
+    }
 
     /// Wraps it for storing.
     fn encode(&self) -> Bytes {
@@ -60,7 +68,8 @@ pub trait Record: Serialize + DeserializeOwned {
         }
         let mut reader = rmp_serde::Deserializer::from_read_ref(body);
         reader.set_max_depth(MAX_DEPTH);
-        Self::deserialize(&mut reader).map_err(|error| Flaw::Malformed(error.to_string()))
+        let record = Self::deserialize(&mut reader).map_err(Flaw::malformed)?;
+        record.absurdity().map_or(Ok(record), |absurdity| Err(Flaw::malformed(absurdity)))
     }
 }
 
@@ -106,4 +115,11 @@ pub enum Flaw {
     /// It is intact, but makes no sense.
     #[error("is malformed: {0}")]
     Malformed(String),
+}
+
+impl Flaw {
+    /// [`Flaw::Malformed`], with no more of the complaint than a person would read.
+    pub fn malformed(complaint: impl ToString) -> Self {
+        Self::Malformed(complaint.to_string().chars().take(MAX_COMPLAINT_CHARS).collect())
+    }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::task_list::TaskList;
 use crate::template::Template;
-use crate::{CellName, JobId, JobName, LogId, Ranges, Record, Resources, WriteId};
+use crate::{CellName, JobId, JobName, LogId, MAX_TASKS, Ranges, Record, Resources, WriteId};
 
 /// A task whose VM or worker vanished this often probably causes it.
 pub const MAX_LOSSES: u32 = 3;
@@ -90,6 +90,10 @@ pub struct FinishedJob {
 impl Record for FinishedJob {
     const KIND: [u8; 4] = *b"done";
     const MAX_BYTES: u64 = 256 << 20;
+
+    fn absurdity(&self) -> Option<&'static str> {
+        self.results.absurdity()
+    }
 }
 
 /// How many results a job has, and where they are.
@@ -106,6 +110,13 @@ impl ResultIndex {
     pub fn add(&mut self, log: LogId, segment: u32, tally: &Tally) {
         self.tally += tally;
         self.segments.entry(log).or_default().insert(segment);
+    }
+
+    /// A reader fetches every segment that is named, and each must hold a result.
+    pub(crate) fn absurdity(&self) -> Option<&'static str> {
+        let segments: u64 = self.segments.values().map(Ranges::len).sum();
+        (segments > self.tally.total().min(MAX_TASKS))
+            .then_some("it has more segments than results")
     }
 }
 

@@ -1,4 +1,7 @@
 //! Every key in a bucket. No other code spells one.
+//!
+//! A listed key names a plan or a report only if it is spelt exactly as that one's key would be, so
+//! that a stray file never stands in for another.
 
 use std::fmt;
 
@@ -147,7 +150,7 @@ pub fn plan_id(cell: &CellName, key: &Key) -> Option<PlanId> {
     let [era, generation, write] = name.split('-').collect::<Vec<_>>().try_into().ok()?;
     let (era, generation, write) =
         (era.parse().ok()?, generation.parse().ok()?, write.parse().ok()?);
-    Some(PlanId { era, generation, write })
+    Some(PlanId { era, generation, write }).filter(|&id| plan(cell, id) == *key)
 }
 
 /// All requests that wait for a cell's planner.
@@ -183,7 +186,7 @@ pub fn status(cell: &CellName, log: LogId) -> Key {
 /// The log that a listed status is about.
 pub fn status_log(cell: &CellName, key: &Key) -> Option<LogId> {
     let [file] = key.below(&statuses(cell))?;
-    file.strip_suffix(".parquet")?.parse().ok()
+    file.strip_suffix(".parquet")?.parse().ok().filter(|&log| status(cell, log) == *key)
 }
 
 /// All of a cell's result logs. Only a recovery lists them.
@@ -199,7 +202,8 @@ pub fn segment(cell: &CellName, log: LogId, number: u32) -> Key {
 /// The segment that a listed key names.
 pub fn segment_id(cell: &CellName, key: &Key) -> Option<(LogId, u32)> {
     let [log, file] = key.below(&results(cell))?;
-    Some((log.parse().ok()?, file.strip_suffix(".parquet")?.parse().ok()?))
+    let (log, number) = (log.parse().ok()?, file.strip_suffix(".parquet")?.parse().ok()?);
+    (segment(cell, log, number) == *key).then_some((log, number))
 }
 
 /// Where a recovery keeps the bytes of a segment that it could not read.

@@ -27,6 +27,10 @@ pub struct Plan {
 impl Record for Plan {
     const KIND: [u8; 4] = *b"plan";
     const MAX_BYTES: u64 = 1 << 30;
+
+    fn absurdity(&self) -> Option<&'static str> {
+        self.jobs.values().find_map(|job| job.results.absurdity())
+    }
 }
 
 /// A job in hand.

@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::head::Revision;
 use crate::job::{Histories, History, Tally};
 use crate::plan::{Assignment, Slice};
-use crate::{AssignmentId, Digest, JobId, JobName, LogId, Ranges, Record, Resources, WorkerName};
+use crate::{
+    AssignmentId, Digest, JobId, JobName, LogId, MAX_TASKS, Ranges, Record, Resources, WorkerName,
+};
 
 /// What one segment of a result log means.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,6 +99,13 @@ pub struct Status {
 impl Record for Status {
     const KIND: [u8; 4] = *b"stat";
     const MAX_BYTES: u64 = 96 << 20;
+
+    fn absurdity(&self) -> Option<&'static str> {
+        let is_absurd = |JobProgress { segments, .. }: &JobProgress| {
+            segments.last() >= Some(self.next_segment) || segments.len() > MAX_TASKS
+        };
+        self.jobs.values().any(is_absurd).then_some("it names segments that cannot exist")
+    }
 }
 
 impl Status {

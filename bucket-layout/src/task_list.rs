@@ -79,6 +79,13 @@ pub struct ChunkIndex {
 impl Record for ChunkIndex {
     const KIND: [u8; 4] = *b"tidx";
     const MAX_BYTES: u64 = 256 << 20;
+
+    fn absurdity(&self) -> Option<&'static str> {
+        let end = self.chunks.iter().try_fold(0, |start, Chunk { positions, .. }| {
+            (positions.start == start && !positions.is_empty()).then_some(positions.end)
+        });
+        end.is_none().then_some("its chunks do not follow one another")
+    }
 }
 
 impl ChunkIndex {
@@ -126,7 +133,7 @@ impl Chunk {
     pub fn decode(&self, bytes: &[u8]) -> Result<BTreeMap<u32, Task>, Flaw> {
         self.section.check(bytes)?;
         let plain = zstd::bulk::decompress(bytes, Self::MAX_BYTES as usize);
-        let Tasks { tasks } = Tasks::decode(&plain.map_err(|e| Flaw::Malformed(e.to_string()))?)?;
+        let Tasks { tasks } = Tasks::decode(&plain.map_err(Flaw::malformed)?)?;
         if tasks.len() != self.positions.len() {
             return Err(Flaw::Malformed("a chunk disagrees with its index".to_owned()));
         }

@@ -1,0 +1,186 @@
+//! One value of each record, with something in every field.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_bucket_layout::head::{Head, Holder, PlanId, PlanRef, Revision, Timing};
+use holdfast_bucket_layout::job::{Histories, History, Job, Outcome, ResultIndex, Tally};
+use holdfast_bucket_layout::plan::{
+    Assignment, Plan, PlannedJob, PlannedLog, Slice, SlicedJob, Standing, Verdict,
+};
+use holdfast_bucket_layout::report::{
+    JobProgress, Manifest, Origin, RunningTask, Settlement, Status, Trouble,
+};
+use holdfast_bucket_layout::task_list::{Section, Writer};
+use holdfast_bucket_layout::template::{Blob, Template};
+use holdfast_bucket_layout::{CellName, Cpus, Digest, FleetId, Mebibytes, Resources, Task};
+use jiff::Timestamp;
+
+pub(crate) fn id<Id: From<[u8; 16]>>(number: u64) -> Id {
+    Digest::of(&number.to_le_bytes()).shorten()
+}
+
+pub(crate) fn fleet() -> FleetId {
+    id(0)
+}
+
+pub(crate) fn cell() -> CellName {
+    "default".parse().unwrap()
+}
+
+pub(crate) fn time() -> Timestamp {
+    "2025-03-04T05:06:07.123456789Z".parse().unwrap()
+}
+
+pub(crate) fn size(mebibytes: u32) -> Resources {
+    Resources { cpus: Cpus(1), memory: Mebibytes(mebibytes) }
+}
+
+pub(crate) fn task(index: u64, stdin: &str) -> Task {
+    Task {
+        index,
+        id: format!("task/{index}"),
+        command: vec!["python3".to_owned(), "-".to_owned()],
+        env: [("SUITE".to_owned(), "é".to_owned())].into(),
+        stdin: stdin.to_owned(),
+        files: [("/task/prompt".to_owned(), "\0".to_owned())].into(),
+        timeout: Duration::from_millis(1_500),
+    }
+}
+
+pub(crate) fn template() -> Template {
+    let blob = |text: &str| Blob { digest: Digest::of(text.as_bytes()), bytes: 1 << 33 };
+    Template {
+        name: "python".parse().unwrap(),
+        build: id(1),
+        built_at: time(),
+        image: blob("image"),
+        kernel: blob("kernel"),
+        modules: blob("modules"),
+        env: [("PATH".to_owned(), "/bin".to_owned())].into(),
+        warm: Some("python3 -c pass".to_owned()),
+    }
+}
+
+/// Of ten tasks.
+pub(crate) fn job() -> Arc<Job> {
+    let mut list = Writer::new(std::io::sink());
+    (0..10).for_each(|index| list.push(task(index, ""), size(256)).unwrap());
+    let (name, tasks) = ("eval".parse().unwrap(), list.finish().unwrap());
+    Arc::new(Job {
+        id: id(2),
+        name,
+        cell: cell(),
+        submitted_at: time(),
+        template: template(),
+        tasks,
+    })
+}
+
+pub(crate) fn plan_id() -> PlanId {
+    PlanId { era: 1, generation: 7, write: id(3) }
+}
+
+pub(crate) fn head() -> Head {
+    let ledger = Section { offset: 160, bytes: 900, digest: Digest::of(b"ledger") };
+    let revision = Revision { era: 1, epoch: 2, term: id(4), generation: 7 };
+    Head {
+        fleet: fleet(),
+        cell: cell(),
+        revision,
+        earlier_terms: vec![Revision { epoch: 1, term: id(5), generation: 3, ..revision }],
+        write: id(6),
+        written_at: time(),
+        holder: Holder::Planner,
+        plan: Some(PlanRef { id: plan_id(), slots: 2, window: 1, ledger }),
+        timing: Timing {
+            poll: Duration::from_millis(500),
+            lease: Timing::DEFAULT_LEASE,
+            lost_after: Timing::DEFAULT_LOST_AFTER,
+        },
+    }
+}
+
+fn tally() -> Tally {
+    let mut tally = Tally::default();
+    Outcome::ALL.into_iter().for_each(|outcome| tally.add(outcome, 1));
+    tally
+}
+
+fn histories() -> Histories {
+    let mut histories = Histories::default();
+    histories.note(3, History { attempts: 2, losses: 1 });
+    histories
+}
+
+pub(crate) fn results() -> ResultIndex {
+    let mut results = ResultIndex::default();
+    results.add(id(7), 4, &tally());
+    results
+}
+
+fn assignment() -> Assignment {
+    let (open, recalled) = ([1, 2, 3, 7].into_iter().collect(), (7..8).into());
+    Assignment { job: id(2), resources: size(256), open, recalled, histories: histories() }
+}
+
+/// With a log of each of these numbers, which holds one assignment of the same number.
+pub(crate) fn plan(logs: impl IntoIterator<Item = u64>) -> Plan {
+    let log = |number| PlannedLog {
+        worker: format!("w{number}").parse().unwrap(),
+        capacity: size(4096),
+        standing: Standing::Held,
+        next_segment: 5,
+        damage: Some("is truncated".to_owned()),
+        assignments: [(id(number), assignment())].into(),
+    };
+    let (outcome, positions) = (Outcome::WorkerLost, (9..10).into());
+    let verdict = Verdict { outcome, positions, histories: histories(), decided_at: time() };
+    let planned = PlannedJob {
+        verdicts: [(0, verdict)].into(),
+        results: results(),
+        ..PlannedJob::new(job(), id(8))
+    };
+    let logs = logs.into_iter().map(|number| (id(number), log(number))).collect();
+    Plan { parent: Some(plan_id()), jobs: [(id(2), planned)].into(), logs }
+}
+
+/// What [`plan`] has for the log of this number.
+pub(crate) fn slice(log: u64) -> Slice {
+    let jobs = [(id(2), SlicedJob { job: job(), cancelled: false, proven: true })].into();
+    let assignments = [(id(log), assignment())].into();
+    Slice { fleet: fleet(), cell: cell(), log: id(log), jobs, assignments }
+}
+
+pub(crate) fn manifest() -> Manifest {
+    let settlement = Settlement {
+        finished: (0..7).into(),
+        tally: tally(),
+        given_back: (7..9).into(),
+        histories: histories(),
+        ..Settlement::new(Some(id(9)), id(2))
+    };
+    let origin = Some(Origin { through: 12, digest: Digest::of(b"spool") });
+    Manifest { seal: false, settled: vec![settlement], origin }
+}
+
+pub(crate) fn status() -> Status {
+    let (assignment, history, resources) = (id(9), histories().of(3), size(256));
+    let progress = JobProgress { name: job().name.clone(), queued: 2, segments: (3..5).into() };
+    Status {
+        worker: "w9".parse().unwrap(),
+        log: id(9),
+        heartbeat: u64::MAX,
+        written_at: time(),
+        stopped: false,
+        capacity: size(4096),
+        revision: Some(head().revision),
+        holds_work: true,
+        next_segment: 5,
+        running: vec![RunningTask { assignment, job: id(2), position: 3, history, resources }],
+        settled: [(assignment, (1..2).into())].into(),
+        jobs: [(id(2), progress)].into(),
+        troubles: vec![Trouble::SpoolFull, Trouble::Fetch { job: id(2), cause: "x".to_owned() }],
+        holdings: Some(slice(9)),
+    }
+}

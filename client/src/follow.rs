@@ -149,7 +149,7 @@ impl Follower {
         let reads = unread.into_iter().map(|number| async move {
             Ok::<_, BucketError>((number, log.read_known(number).await?))
         });
-        let mut segments = stream::iter(reads.collect::<Vec<_>>()).buffered(CONCURRENT_READS);
+        let mut segments = stream::iter(reads).buffered(CONCURRENT_READS).boxed();
         while let Some((number, segment)) = segments.try_next().await? {
             known.insert(number, self.share(planned, &segment.manifest));
         }

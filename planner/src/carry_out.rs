@@ -83,6 +83,9 @@ async fn copy_verdict(
             });
         }
     }
+    if rows.len() as u64 != verdict.positions.len() {
+        return Err(Flaw::Truncated.at(&key));
+    }
     let settlement = Settlement {
         finished: verdict.positions.clone(),
         tally: tally_of(verdict),

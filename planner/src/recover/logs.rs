@@ -16,6 +16,9 @@ use crate::{CONCURRENT_REQUESTS, Cell};
 /// A segment is set aside only if it is unreadable this many times, since a read can be what is wrong.
 const READS_BEFORE_GIVING_UP: usize = 4;
 
+/// Each missing segment costs a write. A month of a busy worker's is fewer than this.
+const MAX_MISSING_SEGMENTS: u32 = 1_000_000;
+
 pub(super) struct Survey<'a> {
     cell: &'a Cell,
     logs: BTreeMap<LogId, Progress>,
@@ -47,6 +50,10 @@ impl<'a> Survey<'a> {
             listed.map(|(log, number)| (log, number.saturating_add(1))).chain(announced)
         {
             let progress = logs.entry(log).or_default();
+            if written.saturating_sub(progress.written) > MAX_MISSING_SEGMENTS {
+                let key = keys::segment(&cell.name, log, written - 1);
+                return Err(Flaw::malformed("it is far beyond the rest of its log").at(&key));
+            }
             progress.written = progress.written.max(written);
         }
         let finished = plan.jobs.keys().map(|&job| (job, Ranges::default())).collect();

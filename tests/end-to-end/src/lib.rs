@@ -1,1 +1,27 @@
-//! Tests of the holdfast binary with real QEMU, MinIO and DuckDB.
+//! Drives the real `holdfast` binary as a user would. Everything here panics when it fails.
+
+mod fleet;
+mod process;
+mod proxy;
+mod vms;
+
+use std::time::Duration;
+
+pub use fleet::Fleet;
+pub use process::{Process, Ran};
+pub use proxy::Proxy;
+pub use rustix::process::Signal;
+
+/// Far above anything that a test waits for, even on a machine that is busy emulating.
+const DEADLINE: Duration = Duration::from_secs(180);
+
+/// Waits for a condition that takes a process or so to check.
+#[track_caller]
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    rig::wait_until(what, DEADLINE, || {
+        condition() || {
+            std::thread::sleep(Duration::from_millis(200));
+            false
+        }
+    });
+}

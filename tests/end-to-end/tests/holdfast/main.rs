@@ -1,0 +1,37 @@
+//! The real binary, with real QEMU, MinIO and DuckDB.
+
+#![cfg(test)]
+
+mod bad_input;
+mod fleet;
+mod history;
+mod laptop;
+
+use serde_json::Value;
+
+/// One column of some rows, as text.
+fn column(rows: &[Value], name: &str) -> Vec<String> {
+    rows.iter()
+        .map(|row| row[name].as_str().map_or_else(|| row[name].to_string(), str::to_owned))
+        .collect()
+}
+
+fn distinct(rows: &[Value], name: &str) -> usize {
+    column(rows, name).into_iter().collect::<std::collections::BTreeSet<_>>().len()
+}
+
+/// Demands that each task of a job started once, and has one result, which is a success.
+#[track_caller]
+fn assert_each_ran_once(fleet: &holdfast_end_to_end::Fleet, job: &str, count: u32) -> Vec<Value> {
+    let rows = fleet.results(job);
+    assert_eq!(
+        column(&rows, "task"),
+        (0..count).map(|index| index.to_string()).collect::<Vec<_>>()
+    );
+    assert!(
+        rows.iter().all(|row| row["outcome"] == "succeeded" && row["attempt"] == 1),
+        "{rows:#?}"
+    );
+    assert_eq!(fleet.starts(job), (0..count).collect::<Vec<_>>());
+    rows
+}

@@ -13,8 +13,9 @@ use serde::Serialize;
 use crate::CellView;
 
 const RECOVER: &str = "run `holdfast cell recover`; it stops nothing that is running";
-const START_PLANNER: &str = "start `holdfast planner`; what was dealt runs on meanwhile";
-const START_WORKER: &str = "start `holdfast worker`";
+const START_PLANNER: &str =
+    "start `holdfast planner`; the workers finish what they were dealt meanwhile";
+const START_CELL: &str = "start `holdfast planner` and `holdfast worker`; in a folder bucket, `holdfast run JOB.toml` brings its own";
 
 /// Something that needs an operator.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -47,6 +48,7 @@ impl CellView {
         let logs: BTreeSet<_> = self.plan.logs.keys().chain(self.statuses.keys()).collect();
         findings.extend(logs.into_iter().flat_map(|&log| self.of_worker(log)));
         findings.extend(self.plan.jobs.values().flat_map(|job| self.of_backlog(job)));
+        findings.dedup();
         findings
     }
 
@@ -54,10 +56,8 @@ impl CellView {
     pub fn obstacles(&self, job: &Job) -> Vec<Finding> {
         let mut findings: Vec<_> = self.of_planner().into_iter().collect();
         let Some(planned) = self.plan.jobs.get(&job.id) else {
-            let has_no_worker = self.live_workers().next().is_none();
-            let problem = || format!("cell {} has no live worker", self.name);
-            findings
-                .extend(has_no_worker.then(|| finding("stalled_backlog", problem(), START_WORKER)));
+            let lacks_only_workers = self.live_head().is_some() && !self.has_live_worker();
+            findings.extend(lacks_only_workers.then(|| self.no_worker()));
             return findings;
         };
         findings.extend(self.of_backlog(planned));
@@ -100,15 +100,33 @@ impl CellView {
         } else if self.head.as_ref().is_some_and(|head| head.holder == Holder::Recovery) {
             let remedy = "wait for it; if it was interrupted, run `holdfast cell recover` again";
             Some(finding("recovering", format!("cell {} is being recovered", self.name), remedy))
-        } else if self.live_head().is_none() {
+        } else if self.live_head().is_some() {
+            None
+        } else if self.has_live_worker() {
             Some(finding(
                 "dead_planner",
                 format!("cell {} has no live planner", self.name),
                 START_PLANNER,
             ))
         } else {
-            None
+            Some(finding(
+                "dead_planner",
+                format!("cell {} has no live planner and no live worker", self.name),
+                START_CELL,
+            ))
         }
+    }
+
+    fn has_live_worker(&self) -> bool {
+        self.live_workers().next().is_some()
+    }
+
+    fn no_worker(&self) -> Finding {
+        finding(
+            "stalled_backlog",
+            format!("cell {} has no live worker", self.name),
+            "start `holdfast worker`",
+        )
     }
 
     fn of_brake(&self) -> Option<Finding> {
@@ -157,13 +175,7 @@ impl CellView {
             let waiting =
                 Some((&planned.pool & &group.positions.clone().into()).len()).filter(|&n| n > 0)?;
             let size = group.resources;
-            let Some(largest) = largest else {
-                return Some(finding(
-                    "stalled_backlog",
-                    format!("{name} waits: cell {} has no live worker", self.name),
-                    START_WORKER,
-                ));
-            };
+            let Some(largest) = largest else { return self.live_head().map(|_| self.no_worker()) };
             let tasks = if waiting == 1 {
                 "1 task needs".to_owned()
             } else {
@@ -172,7 +184,7 @@ impl CellView {
             let problem = format!(
                 "{name} waits: {tasks} {size}, which no worker has; the largest has {largest}"
             );
-            let remedy = "start a larger worker, or cancel the job and ask for less";
+            let remedy = "start a larger worker (`run` takes --cpus and --memory too), or cancel the job and ask for less";
             (!self.live_workers().any(|status| size.fits_in(status.capacity)))
                 .then(|| finding("stalled_backlog", problem, remedy))
         });

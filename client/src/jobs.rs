@@ -124,7 +124,11 @@ impl Client {
         let listing = self.bucket.list(&keys::jobs()).await?;
         let names = listing.iter().map(|listed| listed.key.name().to_owned());
         let names: Vec<_> = names.filter(|other| other != name.as_str()).collect();
-        let help = suggest(name.as_str(), &names, "`holdfast jobs` lists the jobs");
+        let help = suggest(
+            name.as_str().trim_end_matches(".toml"),
+            &names,
+            "`holdfast jobs` lists the jobs",
+        );
         Err(Error::Input(format!("no job `{name}` in {}\nhelp: {help}", self.bucket)))
     }
 }

@@ -240,9 +240,19 @@ fn spawn(
     };
     match command.spawn() {
         Ok(child) => Ok(child.id() as i32),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Err(io::Error::other(format!(
-            "cannot run `{program}`: the image has no such command, or lacks its interpreter"
-        ))),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            let help =
+                "\nhelp: no shell splits `command`; give each argument as a string of its own";
+            Err(io::Error::other(format!(
+                "cannot run `{program}`: the image has no such command, or lacks its interpreter{}",
+                if program.contains(' ') { help } else { "" }
+            )))
+        }
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            Err(io::Error::other(format!(
+                "cannot run `{program}`: it is not executable\nhelp: name its interpreter first, such as `sh`"
+            )))
+        }
         Err(error) => Err(error).doing(format_args!("run `{program}`")),
     }
 }

@@ -276,7 +276,7 @@ impl<'a> Leader<'a> {
             }
         }
         for (_, new) in next.jobs.iter().filter(|(id, _)| !parent.jobs.contains_key(id)) {
-            tracing::info!("admitted {}, of {} tasks", new.job.name, new.job.tasks.count());
+            tracing::info!("admitted {} (tasks: {})", new.job.name, new.job.tasks.count());
         }
         for (_, old) in parent.jobs.iter().filter(|(id, _)| !next.jobs.contains_key(id)) {
             tracing::info!("{} finished: {}", old.job.name, old.results.tally);

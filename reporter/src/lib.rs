@@ -11,4 +11,4 @@ mod status;
 
 pub use row::{Captured, INLINE_OUTPUT_BYTES, Row};
 pub use segment::{Log, Segment, encode_attempts};
-pub use status::{Statuses, encode_status, read_status};
+pub use status::{Statuses, decode_status, encode_status, read_status};

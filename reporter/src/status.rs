@@ -59,6 +59,11 @@ pub fn encode_status(cell: &CellName, status: &Status) -> Bytes {
     file::encode(&batch(StatusRow::columns(&jobs.map(row).collect::<Vec<_>>())), status)
 }
 
+/// Checks a status's file, and reads it.
+pub fn decode_status(bytes: Bytes) -> Result<Status, Flaw> {
+    Verified::new(bytes)?.record()
+}
+
 /// Reads the status of the worker that writes a log.
 pub async fn read_status(
     bucket: &Bucket,
@@ -67,7 +72,7 @@ pub async fn read_status(
 ) -> Result<Option<Status>, BucketError> {
     let key = keys::status(cell, log);
     let Some(object) = bucket.get(&key, 2 * Status::MAX_BYTES).await? else { return Ok(None) };
-    match Verified::new(object.bytes).and_then(|file| file.record::<Status>()) {
+    match decode_status(object.bytes) {
         Ok(status) if status.log == log => Ok(Some(status)),
         Ok(_) => Err(Flaw::Foreign("worker").at(&key)),
         Err(flaw) => Err(flaw.at(&key)),

@@ -137,8 +137,8 @@ impl Selector {
             return self.do_without_kvm(&cause, "enable virtualisation and join the `kvm` group");
         }
         let accel = match self.recall() {
-            Some(accel) if accel == Accel::Kvm || self.choice == AccelChoice::Auto => accel,
-            _ => {
+            Some(accel) => accel,
+            None => {
                 tracing::info!("checking whether a guest boots under KVM");
                 let accel = match boot(Accel::Kvm).await {
                     Ok(()) => Accel::Kvm,

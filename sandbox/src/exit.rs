@@ -93,9 +93,12 @@ impl From<protocol::Ending> for Ending {
 /// Why a run has no [`Exit`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum RunError {
-    /// The template cannot boot, or its warm line failed. Another host would fare no better.
+    /// The template does not boot. If others do on this host, another host would fare no better.
     #[error("{0}")]
     Template(String),
+    /// The template boots, and its warm line fails.
+    #[error("{0}")]
+    Warm(String),
     /// This host's fault. The command certainly never started.
     #[error("{0}")]
     Host(String),

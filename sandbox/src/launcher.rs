@@ -213,7 +213,7 @@ impl Launcher {
                 let stderr = fs::read(&outputs.stderr).unwrap_or_default();
                 let tail = &stderr[stderr.len().saturating_sub(WARM_ERROR_BYTES)..];
                 let account = printable(&format!("{ending}\n{}", String::from_utf8_lossy(tail)));
-                Err(RunError::Template(format!(
+                Err(RunError::Warm(format!(
                     "the template's warm line failed: {account}\n\
                      help: build the template again with a `--warm` line that succeeds"
                 )))

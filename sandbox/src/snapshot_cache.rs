@@ -28,7 +28,7 @@ const REMEMBER_FAILURE: Duration = Duration::from_secs(60);
 #[derive(Clone)]
 enum Entry {
     Ready(Arc<Snapshot>),
-    Broken { reason: String, since: Instant },
+    Broken { error: RunError, since: Instant },
 }
 
 pub(crate) struct SnapshotCache {
@@ -55,7 +55,9 @@ impl SnapshotCache {
             Some(entry) => entry,
             None => match self.load_or_make(key, make).await {
                 Ok(snapshot) => Entry::Ready(snapshot),
-                Err(RunError::Template(reason)) => Entry::Broken { reason, since: Instant::now() },
+                Err(error @ (RunError::Template(_) | RunError::Warm(_))) => {
+                    Entry::Broken { error, since: Instant::now() }
+                }
                 Err(error) => return Err(error),
             },
         };
@@ -67,7 +69,7 @@ impl SnapshotCache {
         let _ = File::open(self.folder.join(key)).and_then(|f| f.set_modified(SystemTime::now()));
         match entry {
             Entry::Ready(snapshot) => Ok(snapshot),
-            Entry::Broken { reason, .. } => Err(RunError::Template(reason)),
+            Entry::Broken { error, .. } => Err(error),
         }
     }
 

@@ -80,12 +80,12 @@ pub async fn run(mut worker: Worker, stop: CancellationToken) -> Result<(), Work
             refusal = heartbeat.keep_beating() => Err::<(), _>(refusal),
         }
     };
-    tokio::select! {
+    let outcome = tokio::select! {
         biased;
-        () = stop.cancelled() => {}
-        never = reconciler.keep_reconciling() => match never {},
-        refused = talk_to_the_bucket => refused?,
-    }
+        () = stop.cancelled() => Ok(()),
+        despair = reconciler.keep_reconciling() => Err(despair),
+        refused = talk_to_the_bucket => return refused,
+    };
 
     let is_leaving = daemon.worker.config.embedded_for.is_some();
     if is_leaving {
@@ -94,7 +94,7 @@ pub async fn run(mut worker: Worker, stop: CancellationToken) -> Result<(), Work
     if heartbeat.has_beaten() {
         let _ = timeout(FAREWELL, say_farewell(&daemon, &mut heartbeat, is_leaving)).await;
     }
-    Ok(())
+    outcome
 }
 
 async fn say_farewell(

@@ -71,7 +71,7 @@ impl Config {
     pub const DEFAULT_MAX_SPOOL_BYTES: u64 = 4 << 30;
 }
 
-/// Why a worker refuses to run. Once it runs, only losing its name ends it.
+/// Why a worker refuses to run. Once a daemon runs, only losing its name ends it.
 #[derive(Debug, thiserror::Error)]
 pub enum WorkerError {
     /// A new worker cannot reach its bucket.
@@ -94,6 +94,9 @@ pub enum WorkerError {
         /// In which cell.
         cell: CellName,
     },
+    /// An embedded worker's host cannot start VMs.
+    #[error("cannot start a sandbox: {0}")]
+    NoSandboxes(String),
     /// A live worker has the name.
     #[error("another worker is running under the name {0}\nhelp: give each worker its own --name")]
     NameTaken(WorkerName),

@@ -6,7 +6,6 @@ mod fetch;
 mod turns;
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 use std::io;
 use std::time::Duration;
 
@@ -19,9 +18,9 @@ use sandbox::RunError;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use crate::Exit;
 use crate::daemon::Daemon;
 use crate::state::{Entry, Event, Running, State};
+use crate::{Exit, WorkerError};
 use bench::Bench;
 use conclude::{Conclusion, conclude};
 use fetch::{Fetched, Stock};
@@ -47,6 +46,7 @@ pub(crate) struct Reconciler<'a> {
     bench: Bench,
     turns: Turns,
     disk_retry: Instant,
+    despair: Option<String>,
 }
 
 impl<'a> Reconciler<'a> {
@@ -64,6 +64,7 @@ impl<'a> Reconciler<'a> {
             bench,
             turns,
             disk_retry: Instant::now(),
+            despair: None,
         };
         let state = daemon.state();
         for orphan in sandboxes.list()?.into_iter().filter(|id| !state.running().contains_key(id)) {
@@ -80,8 +81,12 @@ impl<'a> Reconciler<'a> {
         Ok(this)
     }
 
-    pub(crate) async fn keep_reconciling(&mut self) -> Infallible {
+    /// Returns only in an embedded worker that can start no VM, since no other would step in.
+    pub(crate) async fn keep_reconciling(&mut self) -> WorkerError {
         loop {
+            if let Some(cause) = self.despair.take() {
+                return WorkerError::NoSandboxes(cause);
+            }
             let alarm = self.reconcile();
             tokio::select! {
                 biased;
@@ -121,8 +126,10 @@ impl<'a> Reconciler<'a> {
                     is_proven,
                     &daemon.worker.surroundings,
                 );
-                if matches!(*end, Err(RunError::Host(_))) {
+                if let Err(RunError::Host(cause)) = &*end {
                     self.stock.doubt_template(job);
+                    let is_alone = daemon.worker.config.embedded_for.is_some();
+                    self.despair = self.bench.cause().filter(|_| is_alone).map(|_| cause.clone());
                 }
                 self.concluded.insert(id, conclude(&daemon.worker, id, running, *end, blame));
             }

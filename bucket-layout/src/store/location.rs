@@ -84,7 +84,7 @@ impl FromStr for Location {
     fn from_str(text: &str) -> Result<Self, InvalidLocation> {
         const FORMS: &str = "give a folder, s3://BUCKET, gs://BUCKET or az://CONTAINER";
         if text.trim().is_empty() {
-            return Err(invalid("the name is empty", FORMS));
+            return Err(invalid("--bucket or HOLDFAST_BUCKET is empty", FORMS));
         }
         let Some((scheme, rest)) = split_scheme(text.trim()) else {
             if text.starts_with("~/") {

@@ -62,7 +62,7 @@ impl Logs {
         }
         if !progress.is_complete {
             let text = format!(
-                "{name} has no result for a task `{task}` yet\nhelp: see `holdfast status {name}`"
+                "{name} is unfinished, and none of its results so far is for `{task}`\nhelp: see `holdfast status {name}`"
             );
             return Err(Failure::new(Exit::No, text));
         }

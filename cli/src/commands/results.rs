@@ -57,8 +57,8 @@ impl Results {
                 return Ok(Exit::Done);
             } else if !self.follow {
                 output::note(format_args!(
-                    "{done} of {} tasks have results so far",
-                    job.tasks.count()
+                    "{done} of {} done so far",
+                    output::count(job.tasks.count().into(), "task")
                 ));
                 return Ok(Exit::Done);
             }
@@ -121,12 +121,19 @@ impl Printer {
 
 /// The one line that most likely says what happened.
 fn gist(row: &Row) -> String {
-    let streams = match row.outcome {
-        TaskOutcome::Succeeded => [&row.stdout, &row.stderr],
-        _ => [&row.stderr, &row.stdout],
-    };
+    let (stdout, stderr) =
+        ((&row.stdout, row.stdout_truncated), (&row.stderr, row.stderr_truncated));
+    let streams =
+        if row.outcome == TaskOutcome::Succeeded { [stdout, stderr] } else { [stderr, stdout] };
     let reason = row.reason.as_deref().and_then(|reason| reason.lines().next());
-    let line =
-        reason.or_else(|| streams.into_iter().find_map(|text| text.trim_end().lines().next_back()));
+    let line = reason.or_else(|| {
+        streams.into_iter().find_map(|(text, is_cut)| {
+            if is_cut {
+                Some("(long output; see `holdfast logs`)")
+            } else {
+                text.trim_end().lines().next_back()
+            }
+        })
+    });
     shorten(line.unwrap_or_default().trim(), GIST_CHARS)
 }

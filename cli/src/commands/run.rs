@@ -58,6 +58,7 @@ impl Run {
             Duration::ZERO
         };
         let mut waiting = pin!(stop.run_until_cancelled(self.terms.wait(&client, job, patience)));
+        let is_embedded = embedded.is_some();
         let progress = match (embedded, seat) {
             (Some(embedded), _) => embedded.serve(job.id, waiting).await?,
             (None, None) => waiting.await,
@@ -78,6 +79,10 @@ impl Run {
                 format_args!("interrupted; the results so far are kept\nhelp: {help}"),
             ));
         };
-        self.terms.conclude(globals, &submission.record, &progress?)
+        let progress = progress?;
+        if is_embedded && !progress.is_complete {
+            output::note("its own worker has stopped with it; run it again to resume");
+        }
+        self.terms.conclude(globals, &submission.record, &progress)
     }
 }

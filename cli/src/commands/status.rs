@@ -74,6 +74,10 @@ impl Status {
                 jobs.push(JobReport::read(&client, &record, &view).await?);
             }
         }
+        // A cell that is only ever used through `run` is at rest, not broken.
+        if jobs.is_empty() && view.statuses.is_empty() {
+            problems.retain(|problem| problem.kind != "dead_planner");
+        }
         let workers = workers(&view, only.map(|record| record.job.id));
         let report =
             Report { cell: view.name.clone(), planner: planner(&view), workers, jobs, problems };

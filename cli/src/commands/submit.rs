@@ -99,7 +99,7 @@ pub(super) fn describe(submission: &Submission) -> String {
         format!("submitted {name}: {tasks}, to cell {}", job.cell)
     } else {
         format!(
-            "{name} was already submitted at {:.0}, with the same {tasks}; none runs twice",
+            "{name} was already submitted at {:.0}, with the same {tasks}; to run them anew, give it another --name",
             job.submitted_at
         )
     }

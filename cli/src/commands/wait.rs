@@ -81,7 +81,10 @@ impl Terms {
         let printed = if globals.json {
             output::json(&JobReport::new(record, progress))
         } else {
-            output::line(format_args!("{name}: {tally}"))
+            output::line(format_args!(
+                "{name}: {tally}{}",
+                if progress.is_complete { "" } else { " so far" }
+            ))
         };
         let unsuccessful = tally.count(|outcome| outcome != TaskOutcome::Succeeded);
         if unsuccessful > 0 {
@@ -93,9 +96,9 @@ impl Terms {
             return Err(Failure::new(
                 Exit::TimedOut,
                 format_args!(
-                    "timed out with {} of {} tasks done\nhelp: the job is not cancelled; see `holdfast status {name}`",
+                    "timed out with {} of {} done\nhelp: the job is not cancelled; see `holdfast status {name}`",
                     tally.total(),
-                    record.job.tasks.count()
+                    output::count(record.job.tasks.count().into(), "task")
                 ),
             ));
         }

@@ -30,7 +30,7 @@ async fn a_command_that_cannot_start_says_why() {
     let with_file = |path: &str| Command { files: [(path.into(), vec![1])].into(), ..shell(":") };
     for (command, reason) in [
         (command(&["pyhton"]), "`pyhton`: the image has no such command"),
-        (command(&["/etc/hosts"]), "Permission denied"),
+        (command(&["/etc/hosts"]), "not executable"),
         (command(&["echo", "a\0b"]), "nul byte"),
         (command(&[]), "empty"),
         (command(&["echo", &"x".repeat(3 << 20)]), "limit of 2 MiB"),

@@ -57,12 +57,14 @@ async fn a_broken_template_is_blamed_with_the_cause() {
     for (machine, cause) in [
         (Machine { kernel: junk.path().into(), ..named("no kernel") }, "kernel"),
         (Machine { image: junk.path().into(), ..named("no image") }, "mount the image"),
-        (Machine { warm: Some("echo oops >&2; exit 4".into()), ..busybox() }, "code 4\noops"),
         (Machine { memory_mib: 8, ..busybox() }, "at least"),
     ] {
         let error = host.run_on(&machine, shell(":")).await.unwrap_err();
         assert!(matches!(&error, RunError::Template(text) if text.contains(cause)), "{error:?}");
     }
+    let cold = Machine { warm: Some("echo oops >&2; exit 4".into()), ..busybox() };
+    let error = host.run_on(&cold, shell(":")).await.unwrap_err();
+    assert!(matches!(&error, RunError::Warm(text) if text.contains("code 4\noops")), "{error:?}");
     let missing = Machine { image: "/no/such/image".into(), ..named("missing") };
     assert!(matches!(host.run_on(&missing, shell(":")).await, Err(RunError::Host(_))));
 }

@@ -81,7 +81,8 @@ impl Bench {
                 (self.strikes, self.has_booted) = (0, true);
                 return Blame::Attempt;
             }
-            Err(RunError::Template(_)) if is_proven => (Blame::Attempt, 1),
+            Err(RunError::Template(_) | RunError::Warm(_)) if is_proven => (Blame::Attempt, 1),
+            Err(RunError::Warm(_)) => return Blame::Template,
             Err(RunError::Template(_)) if self.has_booted || self.has_doubted_enough(job) => {
                 return Blame::Template;
             }

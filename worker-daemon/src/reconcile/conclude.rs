@@ -46,10 +46,11 @@ pub(super) fn conclude(
         (Err(RunError::Host(_)), _) | (Err(RunError::Template(_)), Blame::Unknown) => {
             return Conclusion::NeverStarted;
         }
-        (Err(RunError::Template(cause)), Blame::Template) => {
+        (Err(RunError::Warm(cause)), Blame::Template | Blame::Unknown)
+        | (Err(RunError::Template(cause)), Blame::Template) => {
             result(row(Outcome::TemplateError, Some(cause)))
         }
-        (Err(RunError::Template(cause)), Blame::Attempt) => {
+        (Err(RunError::Template(cause) | RunError::Warm(cause)), Blame::Attempt) => {
             loss(row(Outcome::TemplateError, Some(cause)))
         }
         (Err(RunError::Lost(cause)), _) => loss(row(Outcome::WorkerLost, Some(cause))),

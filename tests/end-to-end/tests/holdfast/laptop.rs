@@ -58,6 +58,9 @@ fn each_way_to_end_has_its_outcome_and_the_exit_status_follows() {
 fn logs_are_the_exact_bytes_and_a_table_is_harmless() {
     let fleet = Fleet::on_folder();
     fleet.job("bytes", 1, r"printf 'a\0\377\r\n\033[2Jb'; seq 30000 >&2");
+    fleet.job("long", 1, "seq 30000");
+    fleet.run("run long.toml").exits(0);
+    fleet.run("results long").says("long output");
     fleet.run("run bytes.toml").exits(0);
 
     let logs = fleet.run("logs bytes 0").exits(0);
@@ -136,8 +139,25 @@ fn a_warm_line_that_fails_is_the_templates_error() {
     let fleet = Fleet::on_folder();
     fleet.build_template("busybox", &["--warm", "echo no such module >&2; exit 3"]).exits(0);
     fleet.job("cold", 2, "true");
-    fleet.run("run cold.toml --allow-failures").exits(1).says("2 template_error");
+    let ran = fleet.run("run cold.toml --allow-failures").exits(1).says("2 template_error");
+    assert!(!ran.text().contains("benched"), "the worker was blamed");
     assert!(column(&fleet.results("cold"), "reason")[0].contains("no such module"));
+}
+
+#[test]
+fn a_run_that_can_start_no_vm_says_why_and_spends_no_task() {
+    let fleet = Fleet::on_folder();
+    fleet.job("job", 2, "true");
+    let qemu = std::fs::read(fleet.path("qemu-system-x86_64")).unwrap();
+    fleet.write(
+        "qemu-system-x86_64",
+        "#!/bin/sh\necho 'QEMU emulator version 9.0'; echo 'out of luck' >&2\n",
+    );
+    fleet.run("run job.toml").exits(4).says("out of luck");
+
+    fleet.write("qemu-system-x86_64", qemu);
+    fleet.run("run job.toml").exits(0);
+    assert_each_ran_once(&fleet, "job", 2);
 }
 
 #[test]

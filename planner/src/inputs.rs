@@ -39,7 +39,7 @@ impl Inputs {
 
     /// Whether a log's worker seems to be there, and so to act on what a plan tells it.
     pub(crate) fn is_responsive(&self, log: LogId) -> bool {
-        let Silence { watched_for, looks_old } = self.silence(log);
+        let Silence { watched_for, looks_old, .. } = self.silence(log);
         let is_up = self.statuses.get(&log).is_some_and(|status| !status.stopped);
         is_up && !looks_old && watched_for < self.timing.quiet_after()
     }
@@ -53,6 +53,8 @@ pub(crate) struct Silence {
     /// The planner has never seen it move, and it is dated long ago. That compares two clocks, so
     /// it may keep work from a worker, but never take any away.
     pub(crate) looks_old: bool,
+    /// It was quiet, and has only just been heard again.
+    pub(crate) is_just_back: bool,
 }
 
 /// A run of segments, newly read from one log.

@@ -25,7 +25,7 @@ pub(crate) enum LeaseError {
     Deposed,
     #[error("an earlier publish arrived late")]
     Overtaken,
-    #[error(transparent)]
+    #[error("{}", .0.cause())]
     Bucket(#[from] BucketError),
 }
 

@@ -22,6 +22,8 @@ pub(crate) struct Stopwatches {
 struct Watch {
     since: Instant,
     has_moved: bool,
+    /// When it last ended a quiet spell.
+    came_back: Option<Instant>,
 }
 
 /// One listing of the statuses.
@@ -54,20 +56,26 @@ impl Stopwatches {
         }
         self.losses.retain(|&loss| now - loss < timing.lost_after);
         self.watches.retain(|log, _| look.logs.contains(log));
-        self.watches
-            .extend(look.rewritten.iter().map(|&log| (log, Watch { since: now, has_moved: true })));
+        for log in look.rewritten {
+            let came_back = self.watches.get(&log).and_then(|watch| {
+                if now - watch.since >= timing.quiet_after() { Some(now) } else { watch.came_back }
+            });
+            self.watches.insert(log, Watch { since: now, has_moved: true, came_back });
+        }
 
         let silence = |log: &LogId| {
-            let watch = self.watches.entry(*log).or_insert(Watch { since: now, has_moved: false });
+            let watch = self.watches.entry(*log).or_insert(Watch {
+                since: now,
+                has_moved: false,
+                came_back: None,
+            });
             let age = look.statuses.get(log).map(|status| surroundings.age(status.written_at));
-            let looks_old = !watch.has_moved && age.is_none_or(|age| age >= timing.quiet_after());
-            (
-                *log,
-                Silence {
-                    watched_for: look.began.saturating_duration_since(watch.since),
-                    looks_old,
-                },
-            )
+            let silence = Silence {
+                watched_for: look.began.saturating_duration_since(watch.since),
+                looks_old: !watch.has_moved && age.is_none_or(|age| age >= timing.quiet_after()),
+                is_just_back: watch.came_back.is_some_and(|at| now - at < timing.quiet_after()),
+            };
+            (*log, silence)
         };
         look.logs.iter().map(silence).collect()
     }

@@ -6,7 +6,7 @@ use bucket_layout::LogId;
 use bucket_layout::plan::{Plan, Standing};
 use bucket_layout::request::Request;
 
-use crate::inputs::Inputs;
+use crate::inputs::{Inputs, Silence};
 
 /// How long the brake holds a lost worker's tasks. Long enough for a network to be mended; short
 /// enough that a wave of reclaimed spot machines costs a job only minutes.
@@ -30,12 +30,14 @@ pub(super) fn judge_silences(plan: &mut Plan, inputs: &Inputs) {
     }
 }
 
-/// Heartbeats are staggered, so workers that fell silent together become overdue one by one. Hence
-/// this counts those that are half-way there, and those that were lost just before.
+/// Heartbeats are staggered, so workers that fell silent together become overdue one by one, and
+/// come back one by one. Hence this also counts those that are half-way there, those that were
+/// lost just before, and those that are just back.
 fn is_mass_silence(plan: &Plan, inputs: &Inputs) -> bool {
     let standing = plan.logs.iter().filter(|(_, log)| log.standing != Standing::Sealing);
-    let silences: Vec<_> = standing.map(|(&id, _)| inputs.silence(id).watched_for).collect();
-    let quiet = silences.iter().filter(|&&silence| silence >= inputs.timing.quiet_after()).count();
+    let silences: Vec<_> = standing.map(|(&id, _)| inputs.silence(id)).collect();
+    let is_quiet = |it: &&Silence| it.is_just_back || it.watched_for >= inputs.timing.quiet_after();
+    let quiet = silences.iter().filter(is_quiet).count();
     let (suspects, workers) = (quiet + inputs.recently_lost, silences.len() + inputs.recently_lost);
     suspects > 1 && 3 * suspects > workers
 }

@@ -133,7 +133,7 @@ impl Cell {
             let end = if worker.is_sealed { End::Sealed } else { End::Open };
             let watched_for = worker.silent_for.unwrap_or_default();
             inputs.readings.insert(id, Reading { first, manifests, end });
-            inputs.silences.insert(id, Silence { watched_for, looks_old: false });
+            inputs.silences.insert(id, Silence { watched_for, ..Silence::default() });
             inputs.statuses.insert(id, Arc::new(worker.status.clone()));
         }
         inputs

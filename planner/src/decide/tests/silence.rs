@@ -184,7 +184,7 @@ fn a_new_planner_neither_revives_nor_loses_workers_that_it_has_not_watched() {
     let mut cell = braked();
     let mut inputs = cell.observe();
     for silence in inputs.silences.values_mut() {
-        *silence = Silence { watched_for: Duration::ZERO, looks_old: true };
+        *silence = Silence { looks_old: true, ..Silence::default() };
     }
     assert_eq!(decide::plan(&cell.plan, &inputs), cell.plan);
 }

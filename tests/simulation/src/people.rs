@@ -1,0 +1,137 @@
+//! What users and operators do, through the real client.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bucket_layout::job::Job;
+use bucket_layout::request::Request;
+use bucket_layout::{JobName, Resources, Task};
+use client::{CellWatcher, Client, Draft, Error, Finding, Follower, TemplateFiles};
+use futures::TryStreamExt;
+use reporter::Row;
+use tempfile::NamedTempFile;
+
+use crate::cell::{Cell, cell_name, minutes, size};
+use crate::fakes::vms::{Script, stdout_of};
+
+/// A job, as its user thinks of it.
+#[derive(Debug, Clone)]
+pub(crate) struct Work {
+    pub(crate) name: JobName,
+    /// Each task's size, duration and exit code. Smaller sizes come first.
+    pub(crate) tasks: Vec<(Resources, Duration, i32)>,
+    pub(crate) timeout: Duration,
+}
+
+impl Work {
+    /// So many tasks of one CPU, which succeed.
+    pub(crate) fn new(name: &str, count: usize, each: Duration) -> Self {
+        Self {
+            name: name.parse().unwrap(),
+            tasks: vec![(size(1), each, 0); count],
+            timeout: minutes(600),
+        }
+    }
+
+    pub(crate) async fn submit(&self, client: &Client) -> Result<Job, Error> {
+        let tasks = (0..).zip(&self.tasks).map(|(index, &(resources, duration, exit_code))| {
+            let command = Script { job: self.name.clone(), duration, exit_code }.command();
+            let (env, stdin, files) = Default::default();
+            Ok((
+                Task {
+                    index,
+                    id: index.to_string(),
+                    command,
+                    env,
+                    stdin,
+                    files,
+                    timeout: self.timeout,
+                },
+                resources,
+            ))
+        });
+        let draft = Draft::new(self.name.clone(), "template".parse().unwrap(), tasks)?;
+        Ok(client.submit(&draft, &cell_name()).await?.record.job)
+    }
+}
+
+impl Cell {
+    pub(crate) async fn build_template(&self, client: &Client, content: &str) -> Result<(), Error> {
+        let file = NamedTempFile::new()?;
+        std::fs::write(&file, content)?;
+        let files = TemplateFiles { image: file.path(), kernel: file.path(), modules: file.path() };
+        client.publish_template(&"template".parse().unwrap(), files, None).await.map(drop)
+    }
+
+    pub(crate) async fn cancel(&self, client: &Client, name: &JobName) -> Result<(), Error> {
+        self.world.lock().referee.sees_cancel(name);
+        client.cancel(name).await.map(drop)
+    }
+
+    /// What `holdfast results` prints. Each row must be true, and each must be an accepted one.
+    pub(crate) async fn results(&self, client: &Client, job: &Job) -> Result<Vec<Row>, Error> {
+        let index = Follower::new(client, job).look().await?.results;
+        let rows: Vec<Row> = client.rows(job, &index).try_concat().await?;
+        let referee = &mut self.world.lock().referee;
+        referee.demand(referee.is_restored() || rows.len() as u64 == index.tally.total(), || {
+            format!("{} is miscounted", job.name)
+        });
+        for row in &rows {
+            let task = (job.name.clone(), row.task_index);
+            let is_accepted = referee.is_restored() || referee.accepted().get(&task) == Some(row);
+            referee.demand(is_accepted && referee.is_true(&task, row), || {
+                format!("promise 6: a reader got {row:?}")
+            });
+        }
+        Ok(rows)
+    }
+
+    /// Waits until a reader finds exactly one result for each task, with its output.
+    pub(crate) async fn finish(&self, job: &Job, limit: Duration) -> Vec<Row> {
+        let mut follower = Follower::new(&self.client, job);
+        let is_complete = async || follower.look().await.is_ok_and(|progress| progress.is_complete);
+        self.until(&format!("{} to finish", job.name), limit, is_complete).await;
+        let rows = self.results(&self.client, job).await.unwrap();
+        let by_index: BTreeMap<_, _> = rows.iter().map(|row| (row.task_index, row)).collect();
+        assert_eq!(
+            [rows.len(), by_index.len()],
+            [job.tasks.count() as usize; 2],
+            "promise 6: one result a task"
+        );
+        for row in rows.iter().filter(|row| row.stdout_blob.is_some()) {
+            assert_eq!(
+                self.client.outputs(row).await.unwrap()[0],
+                stdout_of(row.sandbox_id.unwrap())
+            );
+        }
+        rows
+    }
+
+    /// What `holdfast health` prints.
+    pub(crate) async fn health(&self, client: &Client) -> Result<Vec<Finding>, Error> {
+        let view = CellWatcher::new(client, &cell_name()).look().await?;
+        Ok(view.findings(client.bucket.capacity(&cell_name()).await.ok().flatten().as_ref()))
+    }
+
+    /// Whether `holdfast health` reports this kind of problem.
+    pub(crate) async fn suffers(&self, kind: &str) -> bool {
+        self.health(&self.client).await.unwrap().iter().any(|finding| finding.kind == kind)
+    }
+
+    pub(crate) async fn release_brake(&self, client: &Client) -> Result<(), Error> {
+        let held = CellWatcher::new(client, &cell_name()).look().await?.held();
+        client.post(&cell_name(), &Request::ReleaseBrake(held)).await
+    }
+
+    pub(crate) async fn recover(
+        &self,
+        client: &Client,
+    ) -> Result<planner::Recovered, planner::RecoverError> {
+        let Client { bucket, fleet, surroundings } = client.clone();
+        planner::recover(
+            &planner::Cell { bucket, fleet, name: cell_name(), surroundings },
+            self.setup.lost_after,
+        )
+        .await
+    }
+}

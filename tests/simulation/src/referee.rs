@@ -1,0 +1,69 @@
+//! Sees every request, every write and every VM, and notes the first promise that is broken.
+//!
+//! It knows only the formats and what really happened, and nothing of how the daemons decide.
+
+mod load;
+mod plans;
+mod tasks;
+
+use bucket_layout::CellName;
+use bucket_layout::head::Timing;
+use bucket_layout::keys::{self, Key};
+use bytes::Bytes;
+
+use crate::world::Objects;
+pub(crate) use load::WINDOW;
+
+pub(crate) struct Referee {
+    cell: CellName,
+    timing: Timing,
+    pub(crate) load: load::Load,
+    plans: plans::Plans,
+    tasks: tasks::Tasks,
+    /// The bucket has lost writes, so what was accepted since the backup may be accepted anew.
+    /// From then on only the end is judged, and that no VM is stopped.
+    is_restored: bool,
+    pub(crate) broken: Option<String>,
+}
+
+impl Referee {
+    pub(crate) fn new(cell: CellName, timing: Timing) -> Self {
+        let (load, plans, tasks) = Default::default();
+        Self { cell, timing, load, plans, tasks, is_restored: false, broken: None }
+    }
+
+    pub(crate) fn demand(&mut self, holds: bool, complaint: impl FnOnce() -> String) {
+        if !holds && self.broken.is_none() {
+            tracing::error!("{}", self.broken.insert(complaint()));
+        }
+    }
+
+    pub(crate) fn sees_restore(&mut self) {
+        self.is_restored = true;
+    }
+
+    pub(crate) fn is_restored(&self) -> bool {
+        self.is_restored
+    }
+
+    /// Before the write takes effect.
+    pub(crate) fn sees_write(&mut self, objects: &Objects, key: &Key, bytes: &Bytes) {
+        if self.is_restored {
+        } else if *key == keys::head(&self.cell) {
+            self.sees_head(objects, bytes);
+        } else if let Some(log) = keys::status_log(&self.cell, key) {
+            self.sees_status(log, bytes);
+        } else if let Some((log, number)) = keys::segment_id(&self.cell, key) {
+            self.demand(!objects.contains_key(key), || format!("promise 6: {key} was overwritten"));
+            self.sees_segment(objects, log, number, bytes);
+        }
+    }
+
+    /// Before the delete takes effect.
+    pub(crate) fn sees_delete(&mut self, objects: &Objects, key: &Key) {
+        let is_in_use = keys::segment_id(&self.cell, key).is_some() || self.is_needed(objects, key);
+        self.demand(self.is_restored || !is_in_use, || {
+            format!("promise 5: {key} was deleted while in use")
+        });
+    }
+}

@@ -1,0 +1,90 @@
+//! What is no longer needed goes, and what is needed never does.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use bucket_layout::keys;
+use tokio::time::sleep;
+
+use crate::cell::{Cell, Setup, cell_name, minutes, seconds};
+use crate::node::Affliction::Frozen;
+use crate::node::{Life, Node};
+use crate::people::Work;
+
+/// Long enough for an upload to be presumed abandoned.
+const TWO_SWEEPS: Duration = minutes(260);
+
+/// A cell that has little to do for hours.
+fn quiet() -> Setup {
+    Setup { lease: minutes(1), lost_after: minutes(10), ..Setup::workers(1) }
+}
+
+fn blobs(cell: &Cell) -> [usize; 2] {
+    [keys::template_blobs(), keys::job_blobs()].map(|prefix| cell.keys_below(&prefix))
+}
+
+#[test]
+fn an_idle_cells_bucket_does_not_grow() {
+    Setup { planners: 2, ..Setup::workers(2) }.run(async |cell| {
+        let job = cell.busy_with(20, seconds(5)).await;
+        cell.finishes_cleanly(&job, minutes(5)).await;
+        sleep(minutes(2)).await;
+        let contents = || cell.world.lock().objects.keys().cloned().collect::<Vec<_>>();
+        let settled = contents();
+        assert_eq!(
+            [keys::plans, keys::inbox].map(|prefix| cell.keys_below(&prefix(&cell_name()))),
+            [1, 0]
+        );
+
+        drop((cell.workers[0].kill(), cell.planners[0].kill(), cell.planners[1].terminate()));
+        sleep(minutes(60)).await;
+        assert_eq!(contents(), settled);
+    });
+}
+
+#[test]
+fn a_replaced_template_goes_only_when_its_last_job_has_finished() {
+    quiet().run(async |cell| {
+        let job = cell.busy_with(1, minutes(20)).await;
+        cell.build_template(&cell.client, "second").await.unwrap();
+        cell.build_template(&cell.client, "third").await.unwrap();
+        sleep(minutes(15)).await;
+        assert_eq!(blobs(&cell), [2, 1]);
+
+        cell.finishes_cleanly(&job, minutes(10)).await;
+        cell.until("the first build to go", TWO_SWEEPS, async || blobs(&cell) == [1, 1]).await;
+    });
+}
+
+#[test]
+fn a_submit_that_stalls_for_hours_at_any_step_still_ends_whole() {
+    quiet().run(async |cell| {
+        // Its requests take about 40 ms each, so these stop one submit or more between any two.
+        let stalls = (0..30).map(async |at| {
+            let (node, job) = (Node::new(format!("person-{at}"), &cell.world), RefCell::new(None));
+            let work = Work::new(&format!("job-{at}"), 1, seconds(1));
+            let submit = async |life: Life| {
+                job.replace(Some(work.submit(&cell.client_of(&life)).await.unwrap())).is_none()
+            };
+            let stall = async {
+                sleep(Duration::from_millis(20 * at)).await;
+                let _frozen = node.afflict(Frozen);
+                sleep(TWO_SWEEPS).await;
+            };
+            tokio::join!(node.keep_alive(submit), stall);
+            job.into_inner().unwrap()
+        });
+        let meanwhile = async {
+            sleep(minutes(1)).await;
+            cell.build_template(&cell.client, "second").await.unwrap();
+            sleep(minutes(15)).await;
+            let staged = blobs(&cell)[1];
+            sleep(TWO_SWEEPS - minutes(17)).await;
+            assert!(blobs(&cell)[1] < staged, "no upload was collected, so this proves nothing");
+        };
+        let (jobs, ()) = tokio::join!(futures::future::join_all(stalls), meanwhile);
+        for job in &jobs {
+            cell.finish(job, minutes(5)).await;
+        }
+    });
+}

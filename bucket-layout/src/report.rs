@@ -24,6 +24,13 @@ pub struct Manifest {
     pub origin: Option<Origin>,
 }
 
+impl Manifest {
+    /// Of a segment that ends its log.
+    pub fn seal() -> Self {
+        Self { seal: true, ..Self::default() }
+    }
+}
+
 impl Record for Manifest {
     const KIND: [u8; 4] = *b"mnfs";
     const MAX_BYTES: u64 = 32 << 20;

@@ -2,8 +2,8 @@
 
 use std::fmt::Display;
 
-use bucket_layout::BucketError;
 use bucket_layout::store::{InvalidLocation, ProbeError, StoreError};
+use bucket_layout::{BucketError, Flaw};
 use client::job_file::InputError;
 use worker_daemon::WorkerError;
 
@@ -62,6 +62,19 @@ impl Failure {
     }
 }
 
+impl From<BucketError> for Failure {
+    fn from(error: BucketError) -> Self {
+        match &error {
+            BucketError::Flawed { flaw, .. } if !matches!(flaw, Flaw::NewerFormat { .. }) => {
+                Self::unable(format_args!(
+                    "{error}\nhelp: if it is a plan, an index or a result, `holdfast cell recover` makes it again"
+                ))
+            }
+            _ => Self::unable(error),
+        }
+    }
+}
+
 macro_rules! failure_from {
     ($($error:ty => $exit:expr,)*) => {$(
         impl From<$error> for Failure {
@@ -76,7 +89,6 @@ macro_rules! failure_from {
 failure_from! {
     InputError => |_| Exit::BadInput,
     InvalidLocation => |_| Exit::BadInput,
-    BucketError => |_| Exit::Unable,
     StoreError => |_| Exit::Unable,
     ProbeError => |_| Exit::Unable,
     planner::RecoverError => |_| Exit::Unable,

@@ -104,7 +104,9 @@ impl CellWatcher {
         view.head = bucket.head(*fleet, &self.cell).await?.map(|head| head.record);
         let mut seen = view.statuses.values().filter_map(|status| status.revision);
         let Some(head) = &view.head else {
-            return seen.next().map_or(Ok(()), |_| Err(Flaw::Missing.at(&keys::head(&self.cell))));
+            let has_past =
+                seen.next().is_some() || !bucket.list(&keys::plans(&self.cell)).await?.is_empty();
+            return if has_past { Err(Flaw::Missing.at(&keys::head(&self.cell))) } else { Ok(()) };
         };
         if seen.any(|revision| !head.follows(&revision)) {
             return Err(Flaw::Older.at(&keys::head(&self.cell)));

@@ -35,16 +35,9 @@ fn finding(kind: &'static str, problem: String, remedy: &'static str) -> Finding
 impl CellView {
     /// Everything that is wrong with the cell.
     pub fn findings(&self, capacity: Option<&Capacity>) -> Vec<Finding> {
-        let mut findings: Vec<_> = self.of_planner().into_iter().chain(self.of_brake()).collect();
-        if let Some(trouble) =
-            capacity.and_then(|it| it.trouble.as_ref()).filter(|_| findings.is_empty())
-        {
-            findings.push(finding(
-                "planner_stuck",
-                format!("the planner says: {trouble}"),
-                "see the planner's log",
-            ));
-        }
+        let stuck = capacity.and_then(|capacity| self.of_capacity(capacity));
+        let mut findings: Vec<_> =
+            stuck.or(self.of_planner()).into_iter().chain(self.of_brake()).collect();
         let logs: BTreeSet<_> = self.plan.logs.keys().chain(self.statuses.keys()).collect();
         findings.extend(logs.into_iter().flat_map(|&log| self.of_worker(log)));
         findings.extend(self.plan.jobs.values().flat_map(|job| self.of_backlog(job)));
@@ -115,6 +108,22 @@ impl CellView {
                 START_CELL,
             ))
         }
+    }
+
+    /// What a planner has said of the head that is there now.
+    fn of_capacity(&self, capacity: &Capacity) -> Option<Finding> {
+        let head = self
+            .head
+            .as_ref()
+            .filter(|head| self.damage.is_none() && head.holder != Holder::Recovery)?;
+        let is_current =
+            self.live_head().is_some() || capacity.generation == head.revision.generation;
+        let trouble = capacity.trouble.as_ref().filter(|_| is_current)?;
+        Some(finding(
+            "planner_stuck",
+            format!("a planner says: {trouble}"),
+            "do as it says, or see its log",
+        ))
     }
 
     fn has_live_worker(&self) -> bool {

@@ -5,9 +5,9 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
-use bucket_layout::store::When;
+use bucket_layout::store::{Object, When};
 use bucket_layout::template::{Blob, Template, TemplateRecord};
-use bucket_layout::{BucketError, TemplateName, Versioned, keys};
+use bucket_layout::{BucketError, Flaw, Record, TemplateName, keys};
 use futures::future::try_join_all;
 use tokio::time::sleep;
 
@@ -122,16 +122,16 @@ impl Client {
         let key = keys::template(name);
         for tries in 1..=MAX_TRIES {
             let write = self.surroundings.id();
-            let (mut record, when) =
-                match self.bucket.read_versioned::<TemplateRecord>(&key).await? {
-                    Some(Versioned { record, version }) => {
-                        (TemplateRecord { write, ..record }, When::Unchanged(version))
-                    }
-                    None => (
-                        TemplateRecord { current: None, staging: BTreeSet::new(), write },
-                        When::Absent,
-                    ),
-                };
+            let empty = TemplateRecord { current: None, staging: BTreeSet::new(), write };
+            let (mut record, when) = match self.bucket.get(&key, TemplateRecord::MAX_BYTES).await? {
+                None => (empty, When::Absent),
+                Some(Object { bytes, version }) => match TemplateRecord::decode(&bytes) {
+                    Ok(record) => (TemplateRecord { write, ..record }, When::Unchanged(version)),
+                    Err(flaw @ Flaw::NewerFormat { .. }) => return Err(flaw.at(&key).into()),
+                    // Building a template again is how its damaged record is mended.
+                    Err(_) => (empty, When::Unchanged(version)),
+                },
+            };
             edit(&mut record);
             if unless_conflict(self.bucket.write(&key, &record, when).await)?.is_some() {
                 return Ok(record);

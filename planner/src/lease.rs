@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use bucket_layout::capacity::Capacity;
 use bucket_layout::head::{Head, Holder, PlanId, PlanRef, Revision, Timing};
 use bucket_layout::store::{Version, When};
 use bucket_layout::{BucketError, Versioned, WriteId, keys};
@@ -162,7 +163,7 @@ impl Standby {
 
     /// Goes back to watching, after a term that reached `revision`.
     pub(crate) fn deposed_at(&mut self, revision: Revision) {
-        *self = Self { seen: Some(revision), still: None, is_patient: true };
+        *self = Self { seen: worth_keeping(revision), still: None, is_patient: true };
     }
 
     /// Waits until this planner leads.
@@ -177,7 +178,8 @@ impl Standby {
                 failures = 0;
                 cell.surroundings.jitter(lease.mul_f64(LOOK_AT))
             } else {
-                (self.still, failures) = (None, failures + 1);
+                self.still = self.still.filter(|_| matches!(waiting, Waiting::RolledBack));
+                failures += 1;
                 cell.surroundings.back_off(failures, cell.bucket.pace().poll, config.lease / 2)
             };
             if said != waiting.to_string() {
@@ -194,15 +196,19 @@ impl Standby {
         else {
             return self.found(cell, config).await;
         };
-        if self.seen.is_some_and(|seen| !head.follows(&seen)) {
-            return Err(Waiting::RolledBack);
-        }
-        self.seen = Some(head.revision);
         let (_, since) = match self.still {
             Some(still) if still.0 == head.write => still,
             _ => *self.still.insert((head.write, Instant::now())),
         };
         let has_lapsed = since.elapsed() >= head.timing.lease.mul_f64(TAKE_AT);
+        if self.seen.is_some_and(|seen| !head.follows(&seen)) {
+            if has_lapsed {
+                self.still = None;
+                tell_of_rollback(cell, &head).await?;
+            }
+            return Err(Waiting::RolledBack);
+        }
+        self.seen = worth_keeping(head.revision);
         match head.holder {
             Holder::Recovery => return Err(Waiting::ForRecovery),
             Holder::Planner | Holder::Command if self.is_patient && !has_lapsed => {
@@ -229,6 +235,22 @@ impl Standby {
         let head = first_head(cell, 0, config.holder(), config.timing(&cell.bucket, 0));
         Ok(Lease::seize(cell, head, When::Absent).await?)
     }
+}
+
+/// No worker may have seen what this planner has, and then `holdfast health` has no other sign.
+async fn tell_of_rollback(cell: &Cell, head: &Head) -> Result<(), BucketError> {
+    let capacity = Capacity {
+        written_at: cell.surroundings.now(),
+        generation: head.revision.generation,
+        trouble: Some(Waiting::RolledBack.to_string()),
+        ..Capacity::empty(cell.name.clone())
+    };
+    cell.bucket.write_capacity(&capacity).await
+}
+
+/// Until a cell's first plan nothing is decided, so there is no past to lose.
+fn worth_keeping(revision: Revision) -> Option<Revision> {
+    (revision.era > 0 || revision.generation > 0).then_some(revision)
 }
 
 /// The head that begins an era.

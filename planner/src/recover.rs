@@ -3,10 +3,12 @@
 //! 1. A head of a new era, with no plan, deposes every planner. Each worker that sees it stops
 //!    believing older plans, and answers with all that it holds. It goes on running.
 //! 2. Every log is read. Those whose workers did not answer are sealed.
-//! 3. Each task that has no result and that no worker holds goes back to its pool.
+//! 3. Each task that has no result and that no worker holds goes back to its pool, even if its
+//!    job had finished.
 //!
 //! It can be interrupted anywhere, and run again.
 
+mod finished;
 mod logs;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -28,6 +30,10 @@ use crate::lease::{Lease, LeaseError, first_head};
 use crate::tick::write_plan;
 use crate::{Cell, inbox};
 use logs::Survey;
+
+/// How many recoveries a planner may sleep through and still find its verdict logs sealed. Each
+/// costs a write a job, and one stray key among the plans can raise the era to billions.
+const FENCED_ERAS: usize = 16;
 
 /// What a recovery found.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -72,12 +78,14 @@ pub async fn recover(cell: &Cell, patience: Duration) -> Result<Recovered, Recov
     let mut lease = begin_era(cell, &mut statuses, patience).await?;
     let head = lease.head().clone();
     let mut answers = hear_workers(cell, &head, &mut statuses, patience).await?;
-    let mut plan = Plan { jobs: unfinished_jobs(cell, &head, &answers).await?, ..Plan::default() };
+    let mut plan = Plan { jobs: known_jobs(cell, &head, &answers).await?, ..Plan::default() };
+    let indexes = finished::read_indexes(cell, &plan).await?;
 
     let everyone = statuses.readable();
     let mut survey = Survey::begin(cell, &plan, &everyone).await?;
-    for job in plan.jobs.keys() {
-        (0..head.revision.era).for_each(|era| survey.include(verdict_log(*job, era)));
+    for job in plan.jobs.keys().filter(|job| !indexes.contains_key(job)) {
+        let eras = (0..head.revision.era).rev().take(FENCED_ERAS);
+        eras.for_each(|era| survey.include(verdict_log(*job, era)));
     }
     for log in survey.logs() {
         match answers.get(&log) {
@@ -95,6 +103,7 @@ pub async fn recover(cell: &Cell, patience: Duration) -> Result<Recovered, Recov
     }
     let lost_segments = survey.lost_segments();
     survey.count_into(&mut plan);
+    finished::drop_or_reopen(cell, &mut plan, indexes).await?;
     for status in answers.values() {
         restore(&mut plan, status);
     }
@@ -168,8 +177,8 @@ async fn hear_workers(
     }
 }
 
-/// The jobs that the records or the workers know of, and that have left no index.
-async fn unfinished_jobs(
+/// The jobs that the records or the workers know of.
+async fn known_jobs(
     cell: &Cell,
     head: &Head,
     answers: &Answers,
@@ -205,9 +214,7 @@ async fn unfinished_jobs(
     }
     let mut jobs = BTreeMap::new();
     for (id, (job, cancelled)) in known {
-        if inbox::check(&job, cell).is_ok()
-            && !cell.bucket.has(&keys::finished_job(&cell.name, id)).await?
-        {
+        if inbox::check(&job, cell).is_ok() {
             jobs.insert(
                 id,
                 PlannedJob {

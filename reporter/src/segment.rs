@@ -13,6 +13,9 @@ use crate::row::Row;
 /// Writers stop at a small part of this.
 const MAX_SEGMENT_BYTES: u64 = 256 << 20;
 
+/// A seal has no rows, and takes a few KiB.
+const MAX_SEAL_BYTES: u64 = 32 << 10;
+
 /// One file of a result log, checked.
 #[derive(Debug, Clone)]
 pub struct Segment {
@@ -79,6 +82,14 @@ impl Log<'_> {
         self.read(number).await?.ok_or_else(|| Flaw::Missing.at(&self.key(number)))
     }
 
+    /// Whether a segment that must exist is a seal. It reads little, however large the segment.
+    pub async fn is_seal(self, number: u32) -> Result<bool, BucketError> {
+        let key = self.key(number);
+        let start = self.bucket.range(&key, 0..MAX_SEAL_BYTES).await?;
+        let is_whole = (start.len() as u64) < MAX_SEAL_BYTES;
+        Ok(is_whole && Segment::decode(start).map_err(|flaw| flaw.at(&key))?.manifest.seal)
+    }
+
     /// Creates a segment unless it exists, and returns the manifest of whichever is there now.
     ///
     /// This is the race between a worker and a seal: exactly one of them gets each number.
@@ -104,6 +115,6 @@ impl Log<'_> {
 
     /// Tries to end the log at this segment, and returns the manifest of whichever is there now.
     pub async fn seal(self, number: u32) -> Result<Manifest, BucketError> {
-        self.create(number, Manifest { seal: true, ..Manifest::default() }, &[]).await
+        self.create(number, Manifest::seal(), &[]).await
     }
 }

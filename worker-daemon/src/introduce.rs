@@ -55,7 +55,7 @@ pub(crate) async fn to_the_bucket(daemon: &Daemon) -> Result<(), WorkerError> {
             },
         };
         if failures == 1 {
-            tracing::warn!("running on the last known good plan: {error}");
+            tracing::warn!("running on the last known good plan: {}", error.cause());
         }
         daemon.back_off(failures).await;
     }

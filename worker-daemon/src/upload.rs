@@ -9,7 +9,7 @@ use std::io;
 
 use bucket_layout::report::{Manifest, Origin, Settlement};
 use bucket_layout::store::When;
-use bucket_layout::{BucketError, Digest, Flaw, Ranges, keys};
+use bucket_layout::{BucketError, Digest, Ranges, keys};
 use reporter::{Row, encode_attempts};
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -106,7 +106,9 @@ async fn upload_oldest(daemon: &Daemon) -> Result<(), UploadError> {
         let sorted = sort(&state, &batch);
         (state.journal().next_segment, batch, sorted)
     };
-    confirm_footing(daemon, number).await?;
+    if !has_footing(daemon, number).await? {
+        return Ok(meet(daemon, &Manifest::seal())?);
+    }
 
     for Spooled { number, entry, .. } in &batch {
         let blobs = entry.row().map_or([None; 2], |row| [row.stdout_blob, row.stderr_blob]);
@@ -140,18 +142,24 @@ async fn upload_oldest(daemon: &Daemon) -> Result<(), UploadError> {
 
 /// Results leave the disk once they are uploaded, so they must not go into a bucket that has been
 /// emptied, replaced or rolled back. The segment before this one shows that it has not.
-async fn confirm_footing(daemon: &Daemon, number: u32) -> Result<(), BucketError> {
-    let Some(previous) = number.checked_sub(1) else { return confirm_bucket(daemon).await };
-    let key = daemon.log().key(previous);
-    let hole = (!daemon.worker.bucket.has(&key).await?).then(|| Flaw::Missing.at(&key));
+///
+/// Returns false if that is a seal, which a recovery put where the bucket's copy of the log ended.
+async fn has_footing(daemon: &Daemon, number: u32) -> Result<bool, BucketError> {
+    let Some(previous) = number.checked_sub(1) else {
+        return confirm_bucket(daemon).await.map(|()| true);
+    };
+    let is_sealed = match daemon.log().is_seal(previous).await {
+        Err(error) if !error.is_flaw() => return Err(error),
+        answer => answer,
+    };
     let mut state = daemon.state();
-    let cause = hole.as_ref().map(ToString::to_string);
-    if state.troubles.log != cause {
-        state.troubles.log = cause;
+    let damage = is_sealed.as_ref().err().map(ToString::to_string);
+    if state.troubles.log != damage {
+        state.troubles.log = damage;
         daemon.wake.heartbeat_now.notify_one();
     }
-    state.doubts_log |= hole.is_some();
-    hole.map_or(Ok(()), Err)
+    state.doubts_log |= is_sealed.is_err();
+    is_sealed.map(|is_sealed| !is_sealed)
 }
 
 /// Acts on whatever is in the log's next segment.

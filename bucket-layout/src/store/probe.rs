@@ -48,13 +48,18 @@ impl fmt::Display for Condition {
     }
 }
 
-/// Tries each condition once where it holds and once where it does not, then deletes `key`.
-///
-/// The key must be new, and nobody else may write or delete it meanwhile.
+/// Tries each condition where it holds and where it does not, then deletes `key`, which must be new.
 pub async fn probe(store: &dyn Store, key: &Key) -> Result<(), ProbeError> {
-    let verdict = Probe { store, key }.run().await;
-    let deleted = store.delete(key).await;
-    verdict.and(deleted.map_err(ProbeError::from))
+    let once = async || {
+        let verdict = Probe { store, key }.run().await;
+        let deleted = store.delete(key).await;
+        verdict.and(deleted.map_err(ProbeError::from))
+    };
+    match once().await {
+        // A refusal ends a daemon, and a bucket that was restored just then looks the same.
+        Err(ProbeError::IgnoresConditions { .. }) => once().await,
+        verdict => verdict,
+    }
 }
 
 struct Probe<'a> {

@@ -3,6 +3,7 @@
 
 mod documents;
 mod envelope;
+mod fuzz;
 mod head;
 mod keys;
 mod plan_object;

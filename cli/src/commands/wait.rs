@@ -141,9 +141,7 @@ impl<'a> Looks<'a> {
             };
             (failures, flaws) = (failures + 1, flaws + u32::from(error.is_flaw()));
             if flaws == MAX_FLAWED_LOOKS {
-                return Err(Failure::unable(format_args!(
-                    "{error}\nhelp: `holdfast health` says how to mend the cell"
-                )));
+                return Err(error.into());
             } else if failures == 1 {
                 tracing::warn!("still waiting: {}", error.cause());
             }

@@ -22,7 +22,7 @@ const MAX_MISSING_SEGMENTS: u32 = 1_000_000;
 pub(super) struct Survey<'a> {
     cell: &'a Cell,
     logs: BTreeMap<LogId, Progress>,
-    /// For each unfinished job, the tasks that have results, and where those are.
+    /// For each job, the tasks that have results, and where those are.
     finished: BTreeMap<JobId, Ranges>,
     results: BTreeMap<JobId, ResultIndex>,
     lost_segments: usize,

@@ -98,7 +98,9 @@ impl Cell {
             [job.tasks.count() as usize; 2],
             "promise 6: one result a task"
         );
-        for row in rows.iter().filter(|row| row.stdout_blob.is_some()) {
+        // A restore between an output's upload and its row's loses the one and not the other.
+        let has_outputs = !self.referee(|referee| referee.is_restored());
+        for row in rows.iter().filter(|row| has_outputs && row.stdout_blob.is_some()) {
             assert_eq!(
                 self.client.outputs(row).await.unwrap()[0],
                 stdout_of(row.sandbox_id.unwrap())

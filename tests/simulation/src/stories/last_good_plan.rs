@@ -148,6 +148,24 @@ fn after_a_restore_from_backup_only_the_results_that_it_lost_are_made_again() {
 }
 
 #[test]
+fn a_recovery_runs_again_what_a_finished_job_has_lost() {
+    Setup::workers(2).run(async |cell| {
+        let job = cell.busy_with(6, seconds(20)).await;
+        let index = keys::finished_job(&cell_name(), job.id);
+        cell.until("the index", minutes(5), async || cell.keys_below(&index) == 1).await;
+        let is_segment = |key: &&Key| keys::segment_id(&cell_name(), key).is_some();
+        let segment = cell.world.lock().objects.keys().find(is_segment).unwrap().clone();
+        replace(&cell, &segment, Some("rot".into()));
+        cell.world.lock().referee.sees_restore();
+        assert!(cell.results(&cell.client, &job).await.is_err());
+
+        assert_eq!(cell.recover(&cell.client).await.unwrap().lost_segments, 1);
+        cell.finish(&job, minutes(5)).await;
+        assert_eq!(cell.starts(), 7);
+    });
+}
+
+#[test]
 fn a_job_that_is_newer_than_the_backup_is_found_on_the_workers() {
     Setup::workers(2).run(async |cell| {
         sleep(seconds(20)).await;
@@ -168,7 +186,9 @@ fn a_worker_never_makes_a_new_bucket_where_its_own_went_missing() {
         let bucket = std::mem::take(&mut cell.world.lock().objects);
         drop(cell.workers[0].kill());
         sleep(minutes(10)).await;
-        assert_eq!((cell.starts(), cell.world.lock().objects.len()), (20, 0));
+        // A heartbeat may be written before the next poll shows what has happened.
+        let statuses = cell.keys_below(&keys::statuses(&cell_name()));
+        assert_eq!((cell.starts(), cell.world.lock().objects.len() - statuses), (20, 0));
 
         cell.world.lock().objects = bucket;
         cell.finishes_cleanly(&job, minutes(2)).await;

@@ -1,0 +1,42 @@
+//! Checks finished jobs against the logs. An index can outlive the results that it points to.
+
+use std::collections::BTreeMap;
+
+use bucket_layout::job::{FinishedJob, ResultIndex};
+use bucket_layout::plan::Plan;
+use bucket_layout::{BucketError, Flaw, JobId, keys};
+
+use crate::Cell;
+
+/// What each job that has left an index says there; None if that is unreadable.
+pub(super) type Indexes = BTreeMap<JobId, Option<ResultIndex>>;
+
+pub(super) async fn read_indexes(cell: &Cell, plan: &Plan) -> Result<Indexes, BucketError> {
+    let mut indexes = Indexes::new();
+    for &job in plan.jobs.keys() {
+        match cell.bucket.read::<FinishedJob>(&keys::finished_job(&cell.name, job)).await {
+            Ok(index) => indexes.extend(index.map(|index| (job, Some(index.results)))),
+            Err(BucketError::Flawed { flaw, .. }) if !matches!(flaw, Flaw::NewerFormat { .. }) => {
+                indexes.insert(job, None);
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(indexes)
+}
+
+/// A job whose index agrees with the logs leaves the plan. Any other loses its index, and stays.
+pub(super) async fn drop_or_reopen(
+    cell: &Cell,
+    plan: &mut Plan,
+    indexes: Indexes,
+) -> Result<(), BucketError> {
+    for (job, index) in indexes {
+        if plan.jobs.get(&job).map(|planned| &planned.results) == index.as_ref() {
+            plan.jobs.remove(&job);
+        } else {
+            cell.bucket.delete(&keys::finished_job(&cell.name, job)).await?;
+        }
+    }
+    Ok(())
+}

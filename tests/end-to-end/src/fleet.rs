@@ -1,5 +1,6 @@
 //! A bucket, and a folder in which a test runs commands against it.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -8,13 +9,13 @@ use rig::Minio;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Process, Ran, eventually, vms};
+use crate::{Process, Proxy, Ran, eventually, vms};
 
 /// A bucket with the template `busybox`. Dropping it kills every VM that it started.
 pub struct Fleet {
     /// Its server, if it is not a folder.
     pub minio: Option<Minio>,
-    env: Vec<(String, String)>,
+    env: BTreeMap<String, String>,
     folder: TempDir,
 }
 
@@ -37,6 +38,7 @@ impl Fleet {
 
     /// Of a bucket that nothing has touched.
     pub fn without_template(bucket: &str, env: Vec<(String, String)>) -> Self {
+        let env = env.into_iter().collect();
         let mut fleet =
             Self { minio: None, env, folder: tempfile::tempdir().expect("create a folder") };
         let path = vms::install_witness(fleet.folder.path());
@@ -52,14 +54,21 @@ impl Fleet {
         fleet
     }
 
-    /// Sets a variable for every later command.
-    pub fn set(&mut self, name: &str, value: &str) {
-        self.env.push((name.to_owned(), value.to_owned()));
+    /// Sets a variable for every later command, and returns its last value.
+    pub fn set(&mut self, name: &str, value: &str) -> Option<String> {
+        self.env.insert(name.to_owned(), value.to_owned())
     }
 
     /// Its MinIO.
     pub fn minio(&mut self) -> &mut Minio {
         self.minio.as_mut().expect("this fleet is on a folder")
+    }
+
+    /// Sends every later command's requests to its MinIO through a proxy.
+    pub fn proxy(&mut self) -> Proxy {
+        let proxy = Proxy::to(&self.env["AWS_ENDPOINT_URL"]);
+        self.set("AWS_ENDPOINT_URL", proxy.url());
+        proxy
     }
 
     /// A path in the test's folder.
@@ -68,7 +77,7 @@ impl Fleet {
     }
 
     /// Writes a file in the test's folder.
-    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+    pub fn write(&self, name: impl AsRef<Path>, content: impl AsRef<[u8]>) {
         fs::write(self.path(name), content).expect("write a file");
     }
 
@@ -82,7 +91,7 @@ impl Fleet {
         let line = format!("{}; {line}", vms::testify(&format!("{name}/{{{{index}}}}")));
         let head =
             format!("name = '{name}'\ntemplate = 'busybox'\ncommand = ['sh', '-c', '''{line} ''']");
-        self.write(&format!("{name}.toml"), format!("{head}\n{settings}\n"));
+        self.write(format!("{name}.toml"), format!("{head}\n{settings}\n"));
     }
 
     /// Builds a template of busybox.
@@ -131,16 +140,63 @@ impl Fleet {
         eventually("tasks to start", || self.starts(job).len() >= count);
     }
 
+    /// Waits until so many tasks are at the [`GATE`](crate::GATE).
+    #[track_caller]
+    pub fn await_gate(&self, count: usize) {
+        eventually("tasks to reach the gate", || vms::waiting(self.folder.path()).len() == count);
+    }
+
+    /// Lets the tasks that are at the [`GATE`](crate::GATE) now go on.
+    pub fn open_gate(&self) {
+        vms::open_gate(self.folder.path());
+    }
+
+    /// Runs `holdfast wait`, and lets every task through the [`GATE`](crate::GATE) meanwhile.
+    #[track_caller]
+    pub fn finish(&self, job: &str) -> Ran {
+        let mut wait = self.start(&format!("wait {job}"));
+        eventually("the job to finish", || {
+            self.open_gate();
+            wait.has_ended()
+        });
+        wait.finish()
+    }
+
+    /// The `kind` of each problem that `status` shows.
+    #[track_caller]
+    pub fn problems(&self) -> Vec<String> {
+        let problems = self.status("")["problems"].take();
+        let kinds = problems.as_array().into_iter().flatten().filter_map(|it| it["kind"].as_str());
+        kinds.map(str::to_owned).collect()
+    }
+
+    /// Waits until `status` shows a problem of this kind.
+    #[track_caller]
+    pub fn await_problem(&self, kind: &str) {
+        eventually(kind, || self.problems().iter().any(|shown| shown == kind));
+    }
+
+    /// Waits until `health` finds nothing wrong.
+    #[track_caller]
+    pub fn await_health(&self) {
+        eventually("the cell to be healthy", || self.run("health").code == Some(0));
+    }
+
     /// A job's results.
     #[track_caller]
     pub fn results(&self, job: &str) -> Vec<Value> {
         self.run(&format!("results {job} --json")).exits(0).json()
     }
 
+    /// Every word that its guests have left with [`testify`](crate::testify).
+    pub fn testimony(&self) -> Vec<String> {
+        vms::testimony(self.folder.path())
+    }
+
     /// The index of a job's task for each time that it started, in order. This is read from the
     /// guests' consoles, so it does not rest on anything that Holdfast reports.
     pub fn starts(&self, job: &str) -> Vec<u32> {
-        let testimony = vms::testimony(self.folder.path());
+        let testimony = self.testimony();
         let indexes = testimony
             .iter()
             .filter_map(|word| word.strip_prefix(job)?.strip_prefix('/')?.parse().ok());

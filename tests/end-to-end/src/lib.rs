@@ -1,5 +1,6 @@
 //! Drives the real `holdfast` binary as a user would. Everything here panics when it fails.
 
+mod files;
 mod fleet;
 mod process;
 mod proxy;
@@ -7,10 +8,12 @@ mod vms;
 
 use std::time::Duration;
 
+pub use files::{copy_folder, files_below};
 pub use fleet::Fleet;
 pub use process::{Process, Ran};
 pub use proxy::Proxy;
 pub use rustix::process::Signal;
+pub use vms::{GATE, testify};
 
 /// Far above anything that a test waits for, even on a machine that is busy emulating.
 const DEADLINE: Duration = Duration::from_secs(180);

@@ -56,6 +56,12 @@ impl Process {
         self.child.try_wait().expect("check on holdfast").is_some()
     }
 
+    /// Demands that it has neither ended nor lost a thread to a panic.
+    #[track_caller]
+    pub fn assert_running(&mut self) {
+        assert!(!self.has_ended() && !self.log().contains("panicked"), "{} crashed", self.title);
+    }
+
     /// Waits for its end.
     #[track_caller]
     pub fn finish(mut self) -> Ran {

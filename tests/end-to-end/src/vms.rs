@@ -1,6 +1,8 @@
-//! Sees a test's VMs from outside Holdfast: which exist, and what their guests have written.
+//! Reaches a test's VMs from outside Holdfast: which exist, what their guests have written, and
+//! when they may go on.
 
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -8,12 +10,20 @@ use rustix::process::{Pid, Signal, kill_process};
 
 const QEMU: &str = "qemu-system-x86_64";
 const CONSOLES: &str = "consoles";
+const GATES: &str = "gates";
 const MARK: &str = "witness:";
 
-/// Puts a script before the real QEMU that copies each console to a file. Returns the new `PATH`.
+/// A shell command that waits until the test opens the gate, so that no test depends on how long
+/// a task takes.
+pub const GATE: &str =
+    "{ echo gate:waiting; read -r _; echo gate:passed; } </dev/ttyS1 >/dev/ttyS0";
+
+/// Puts a script before the real QEMU that copies each console to a file, and feeds a second serial
+/// port from a pipe. Both are named after QEMU's pid. Returns the new `PATH`.
 pub(crate) fn install_witness(folder: &Path) -> String {
     let (qemu, consoles) = (which::which(QEMU).expect("find QEMU"), folder.join(CONSOLES));
-    fs::create_dir(&consoles).expect("create a folder");
+    let gates = folder.join(GATES);
+    [&consoles, &gates].into_iter().try_for_each(fs::create_dir).expect("create a folder");
     let script = format!(
         r#"#!/bin/sh
 for word; do
@@ -21,9 +31,13 @@ for word; do
     case $word in ringbuf,*) word="$word,logfile={}/$$,logappend=on" ;; esac
     set -- "$@" "$word"
 done
-exec '{}' "$@"
+gate={}/$$
+mkfifo "$gate.in"
+: >"$gate.out"
+exec '{}' "$@" -chardev "pipe,id=gate,path=$gate" -device isa-serial,chardev=gate,index=1
 "#,
         consoles.display(),
+        gates.display(),
         qemu.display()
     );
     fs::write(folder.join(QEMU), script).expect("write the script");
@@ -32,8 +46,8 @@ exec '{}' "$@"
     format!("{}:{}", folder.display(), std::env::var("PATH").expect("PATH is set"))
 }
 
-/// A shell line that leaves one word in [`testimony`].
-pub(crate) fn testify(word: &str) -> String {
+/// A shell command that leaves one word in [`Fleet::testimony`](crate::Fleet::testimony).
+pub fn testify(word: &str) -> String {
     format!("echo {MARK}{word} >/dev/ttyS0")
 }
 
@@ -48,6 +62,32 @@ pub(crate) fn testimony(folder: &Path) -> Vec<String> {
         );
     }
     words
+}
+
+/// The VMs whose tasks wait at the [`GATE`].
+pub(crate) fn waiting(folder: &Path) -> Vec<Pid> {
+    let is_waiting =
+        |&vm: &Pid| count(folder, vm, "gate:waiting") > count(folder, vm, "gate:passed");
+    find(folder).into_iter().filter(is_waiting).collect()
+}
+
+/// Returns when each task that was waiting has gone through.
+pub(crate) fn open_gate(folder: &Path) {
+    for vm in waiting(folder) {
+        let passes = count(folder, vm, "gate:passed");
+        let pipe = folder.join(GATES).join(format!("{vm}.in"));
+        // Opened for writing alone, it would block if the VM had just ended.
+        let pipe = File::options().read(true).write(true).open(pipe);
+        pipe.and_then(|mut pipe| pipe.write_all(b"\n")).expect("open a gate");
+        rig::wait_until("a task to pass the gate", crate::DEADLINE, || {
+            count(folder, vm, "gate:passed") > passes || !find(folder).contains(&vm)
+        });
+    }
+}
+
+fn count(folder: &Path, vm: Pid, text: &str) -> usize {
+    let console = fs::read(folder.join(CONSOLES).join(vm.to_string())).unwrap_or_default();
+    String::from_utf8_lossy(&console).matches(text).count()
 }
 
 /// The QEMUs that work inside the folder, and so were started by its test.

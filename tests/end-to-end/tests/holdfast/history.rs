@@ -72,9 +72,7 @@ fn requests_do_not_grow_with_a_hundred_thousand_segments_of_other_jobs() {
     });
     planner.stop();
 
-    let env = fleet.minio().env();
-    let proxy = Proxy::to(&env.iter().find(|(name, _)| name == "AWS_ENDPOINT_URL").unwrap().1);
-    fleet.set("AWS_ENDPOINT_URL", proxy.url());
+    let proxy = fleet.proxy();
     let before = requests(&fleet, &proxy);
     add_history(&mut fleet);
     assert_eq!(requests(&fleet, &proxy), before);

@@ -3,9 +3,18 @@
 #![cfg(test)]
 
 mod bad_input;
+mod damage;
+mod duckdb;
+mod fixtures;
 mod fleet;
 mod history;
+mod junk;
 mod laptop;
+mod outages;
+mod restarts;
+mod silence;
+mod stores;
+mod troubled_workers;
 
 use serde_json::Value;
 

@@ -1,0 +1,63 @@
+//! Stores a small bucket and state folder as the built `holdfast` writes them, with its answers.
+//!
+//! After a change of format, add the next version's and leave the earlier ones as they are:
+//!
+//! ```text
+//! cargo build --workspace --bins
+//! cargo run -p holdfast-end-to-end --example make_fixture tests/end-to-end/fixtures/v2
+//! ```
+
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+use holdfast_end_to_end::{Fleet, GATE, copy_folder, eventually};
+use serde_json::{Map, Value};
+
+/// Not UTF-8, so that its exact bytes are stored beside the row.
+const PRINT: &str = r"printf 'task {{index}} \377\n'; echo é >&2";
+
+fn main() -> io::Result<()> {
+    let fixture = PathBuf::from(env::args_os().nth(1).expect("name the folder to make"));
+    fs::create_dir_all(fixture.parent().expect("name the folder to make"))?;
+    fs::create_dir(&fixture)?;
+
+    let fleet = Fleet::on_folder();
+    let (planner, worker) = (fleet.start("planner"), fleet.worker("a", 1));
+    fleet.job("finished", 2, &format!("{PRINT}; exit {{{{index}}}}"));
+    fleet.run("submit finished.toml").exits(0);
+    planner.says("finished finished");
+    fleet.job("unfinished", 3, &format!("[ {{{{index}}}} = 0 ] || {GATE}; {PRINT}"));
+    fleet.run("submit unfinished.toml").exits(0);
+    fleet.await_gate(1);
+    eventually("the first result", || fleet.results("unfinished").len() == 1);
+    planner.stop();
+    // A stopped worker counts as running nothing, however old its status is.
+    worker.stop();
+    fleet.job("requested", 1, "true");
+    fleet.run("submit requested.toml").exits(0);
+
+    copy_folder(&fleet.path("bucket"), &fixture.join("bucket"), &["blobs/templates", ".staging"]);
+    let commands =
+        ["jobs", "results finished", "logs finished 0", "logs finished 1", "results unfinished"];
+    store_answers(&fleet, &commands, &fixture.join("answers.json"))?;
+
+    // With its bucket away, the worker spools the second result and starts the third task.
+    fs::rename(fleet.path("bucket"), fleet.path("away"))?;
+    let worker = fleet.worker("a", 1);
+    fleet.open_gate();
+    fleet.await_starts("unfinished", 3);
+    worker.stop();
+    copy_folder(&fleet.path("a/records"), &fixture.join("a/records"), &["reserve"]);
+
+    fs::rename(fleet.path("away"), fleet.path("bucket"))?;
+    let _worker = fleet.worker("a", 1);
+    eventually("the second result", || fleet.results("unfinished").len() == 2);
+    let commands = ["results unfinished", "logs unfinished 1"];
+    store_answers(&fleet, &commands, &fixture.join("answers-after-upload.json"))
+}
+
+fn store_answers(fleet: &Fleet, commands: &[&str], file: &Path) -> io::Result<()> {
+    let answer = |command| Value::from(fleet.run(&format!("{command} --json")).exits(0).json());
+    let answers: Map<_, _> = commands.iter().map(|&it| (it.to_owned(), answer(it))).collect();
+    fs::write(file, format!("{:#}\n", Value::from(answers)))
+}

@@ -13,7 +13,9 @@ use bucket_layout::job::{JobRecord, Stage};
 use bucket_layout::keys::{self, Key};
 use bucket_layout::store::When;
 use bucket_layout::template::TemplateRecord;
-use bucket_layout::{Bucket, BucketError, BuildId, JobId, Surroundings, Versioned, WriteId};
+use bucket_layout::{
+    Bucket, BucketError, BuildId, JobId, Record, Surroundings, Versioned, WriteId,
+};
 use tokio::time::sleep;
 
 use crate::Cell;
@@ -46,13 +48,22 @@ struct Sweep {
     probes: BTreeSet<Key>,
     /// Finished jobs, by their record. They never change again, so each is read once.
     finished: BTreeMap<Key, JobId>,
+    /// The records under whose names this sweep has listed blobs.
+    owners: BTreeSet<Key>,
 }
 
 impl Sweep {
     fn new(cell: &Cell) -> Self {
-        let (unfinished, probes, finished) = Default::default();
+        let (unfinished, probes, finished, owners) = Default::default();
         let bucket = cell.bucket.limited_to(REQUESTS_PER_SECOND);
-        Self { bucket, surroundings: cell.surroundings.clone(), unfinished, probes, finished }
+        Self {
+            bucket,
+            surroundings: cell.surroundings.clone(),
+            unfinished,
+            probes,
+            finished,
+            owners,
+        }
     }
 
     /// The order of these reads is the proof. A submitter stages its job and *then* checks that the
@@ -61,6 +72,10 @@ impl Sweep {
         let stale = std::mem::take(&mut self.unfinished);
         let template_blobs = self.keys(&keys::template_blobs()).await?;
         let job_blobs = self.keys(&keys::job_blobs()).await?;
+        let template_owners = template_blobs.iter().filter_map(keys::template_blob_owner);
+        let job_owners = job_blobs.iter().filter_map(keys::job_blob_owner);
+        let owners = template_owners.map(|(name, _)| keys::template(&name));
+        self.owners = owners.chain(job_owners.map(|(name, _)| keys::job(&name))).collect();
         let mut builds = self.live_builds(&stale).await?;
         let jobs = self.live_jobs(&stale, &mut builds).await?;
 
@@ -84,8 +99,7 @@ impl Sweep {
     ) -> Result<BTreeSet<BuildId>, BucketError> {
         let mut builds = BTreeSet::new();
         for key in self.keys(&keys::templates()).await? {
-            let Some(Versioned { mut record, version }) =
-                self.bucket.read_versioned::<TemplateRecord>(&key).await?
+            let Some(Versioned { mut record, version }) = self.read::<TemplateRecord>(&key).await?
             else {
                 continue;
             };
@@ -114,8 +128,7 @@ impl Sweep {
                 jobs.insert(id);
                 continue;
             }
-            let Some(Versioned { mut record, version }) =
-                self.bucket.read_versioned::<JobRecord>(&key).await?
+            let Some(Versioned { mut record, version }) = self.read::<JobRecord>(&key).await?
             else {
                 continue;
             };
@@ -138,6 +151,14 @@ impl Sweep {
             }
         }
         Ok(jobs)
+    }
+
+    /// An unreadable record that owns blobs stops the sweep. One that owns none is a stray file.
+    async fn read<T: Record>(&self, key: &Key) -> Result<Option<Versioned<T>>, BucketError> {
+        match self.bucket.read_versioned(key).await {
+            Err(error) if error.is_flaw() && !self.owners.contains(key) => Ok(None),
+            record => record,
+        }
     }
 
     async fn keys(&self, prefix: &Key) -> Result<BTreeSet<Key>, BucketError> {

@@ -16,7 +16,8 @@ use crate::{CONCURRENT_REQUESTS, Cell};
 /// A segment is set aside only if it is unreadable this many times, since a read can be what is wrong.
 const READS_BEFORE_GIVING_UP: usize = 4;
 
-/// Each missing segment costs a write. A month of a busy worker's is fewer than this.
+/// Each missing segment costs a write. A month of a busy worker's is fewer than this, so a
+/// larger gap comes from a stray key.
 const MAX_MISSING_SEGMENTS: u32 = 1_000_000;
 
 pub(super) struct Survey<'a> {
@@ -50,11 +51,14 @@ impl<'a> Survey<'a> {
             listed.map(|(log, number)| (log, number.saturating_add(1))).chain(announced)
         {
             let progress = logs.entry(log).or_default();
-            if written.saturating_sub(progress.written) > MAX_MISSING_SEGMENTS {
-                let key = keys::segment(&cell.name, log, written - 1);
-                return Err(Flaw::malformed("it is far beyond the rest of its log").at(&key));
+            if written.saturating_sub(progress.written) <= MAX_MISSING_SEGMENTS {
+                progress.written = progress.written.max(written);
+            } else {
+                tracing::warn!(
+                    "ignoring {}, far beyond the rest of its log",
+                    keys::segment(&cell.name, log, written - 1)
+                );
             }
-            progress.written = progress.written.max(written);
         }
         let finished = plan.jobs.keys().map(|&job| (job, Ranges::default())).collect();
         Ok(Self { cell, logs, finished, results: BTreeMap::new(), lost_segments: 0 })
@@ -78,6 +82,9 @@ impl<'a> Survey<'a> {
 
     /// Reads a log's segments below `end`, and returns whether it is still open.
     pub(super) async fn read_up_to(&mut self, id: LogId, end: u32) -> Result<bool, BucketError> {
+        if end > self.progress(id).written {
+            return Ok(false);
+        }
         let log = self.log(id);
         let reads = (self.progress(id).next..end).map(|number| read_or_fill(log, number));
         let mut manifests = stream::iter(reads).buffered(CONCURRENT_REQUESTS).boxed();

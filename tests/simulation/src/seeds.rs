@@ -141,7 +141,7 @@ async fn story(cell: Rc<Cell>, mut dice: StdRng) {
         .zip(&people)
         .map(|(work, node)| user(&cell, node, work, StdRng::from_rng(&mut dice)))
         .collect();
-    let faults = (0..dice.random_range(5..=20)).map(|_| {
+    let faults = (0..dice.random_range(8..=20)).map(|_| {
         let (start, dice, cell, people) =
             (STORM.mul_f64(dice.random()), StdRng::from_rng(&mut dice), &cell, &people);
         async move {

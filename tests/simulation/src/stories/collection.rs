@@ -3,13 +3,14 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
-use bucket_layout::keys;
+use bucket_layout::keys::{self, Key};
 use tokio::time::sleep;
 
 use crate::cell::{Cell, Setup, cell_name, minutes, seconds};
 use crate::node::Affliction::Frozen;
 use crate::node::{Life, Node};
 use crate::people::Work;
+use crate::world::Stored;
 
 /// Long enough for an upload to be presumed abandoned.
 const TWO_SWEEPS: Duration = minutes(260);
@@ -48,6 +49,9 @@ fn a_replaced_template_goes_only_when_its_last_job_has_finished() {
         let job = cell.busy_with(1, minutes(20)).await;
         cell.build_template(&cell.client, "second").await.unwrap();
         cell.build_template(&cell.client, "third").await.unwrap();
+        for stray in ["jobs/.DS_Store", "templates/.DS_Store"] {
+            cell.world.lock().objects.insert(Key::new(stray), Stored::new("junk".into()));
+        }
         sleep(minutes(15)).await;
         assert_eq!(blobs(&cell), [2, 1]);
 

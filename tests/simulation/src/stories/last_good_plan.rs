@@ -156,7 +156,9 @@ fn a_recovery_runs_again_what_a_finished_job_has_lost() {
         let is_segment = |key: &&Key| keys::segment_id(&cell_name(), key).is_some();
         let segment = cell.world.lock().objects.keys().find(is_segment).unwrap().clone();
         replace(&cell, &segment, Some("rot".into()));
+        let stray = keys::segment(&cell_name(), Digest::of(b"stray").shorten(), 3_000_000_000);
         cell.world.lock().referee.sees_restore();
+        replace(&cell, &stray, Some("junk".into()));
         assert!(cell.results(&cell.client, &job).await.is_err());
 
         assert_eq!(cell.recover(&cell.client).await.unwrap().lost_segments, 1);

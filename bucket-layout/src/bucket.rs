@@ -39,7 +39,8 @@ pub enum BucketError {
     /// There is no marker.
     #[error(
         "{0} is not a Holdfast bucket: it has no holdfast.json\n\
-         help: check --bucket. `holdfast template build` and `holdfast planner` set up a new one."
+         help: check --bucket, and that its disk is mounted. If it is meant to be new, start with \
+         `holdfast template build`."
     )]
     NoMarker(String),
 }

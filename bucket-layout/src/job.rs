@@ -81,6 +81,9 @@ impl JobRecord {
 pub struct FinishedJob {
     /// The job.
     pub id: JobId,
+    /// Of the plan that finished it. After a recovery, a later era's index replaces an earlier one's.
+    #[serde(default)]
+    pub era: u32,
     /// When its planner saw the last result.
     pub finished_at: Timestamp,
     /// Its results.

@@ -168,9 +168,14 @@ pub fn finished_job(name: &CellName, job: JobId) -> Key {
     cell(name).join("finished").join(job)
 }
 
+/// The claims on the names of all of a cell's workers.
+pub fn name_claims(name: &CellName) -> Key {
+    cell(name).join("names")
+}
+
 /// The claim on a worker's name.
 pub fn name_claim(name: &CellName, worker: &WorkerName) -> Key {
-    cell(name).join("names").join(worker)
+    name_claims(name).join(worker)
 }
 
 /// The statuses of all of a cell's workers.

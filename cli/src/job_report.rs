@@ -70,7 +70,25 @@ impl JobReport {
         record: &JobRecord,
         view: &CellView,
     ) -> Result<Self, Failure> {
-        Ok(Self::new(record, &Follower::new(client, &record.job).look_in(view.clone()).await?))
+        let progress = match Follower::new(client, &record.job).look_in(view.clone()).await {
+            // One damaged file must not hide everything else, and the plan has a count of its own.
+            Err(error) if error.is_flaw() => {
+                tracing::warn!("the counts of {} are incomplete: {error}", record.job.name);
+                let results =
+                    view.plan.jobs.get(&record.job.id).map(|planned| planned.results.clone());
+                Progress {
+                    results: results.unwrap_or_default(),
+                    cell: Some(view.clone()),
+                    ..Progress::default()
+                }
+            }
+            progress => progress?,
+        };
+        Ok(Self::new(record, &progress))
+    }
+
+    pub(crate) fn is_over(&self) -> bool {
+        self.finished >= self.tasks
     }
 
     pub(crate) fn print_table(reports: &[Self]) -> Result<(), Failure> {

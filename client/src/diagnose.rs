@@ -41,6 +41,11 @@ impl CellView {
         let logs: BTreeSet<_> = self.plan.logs.keys().chain(self.statuses.keys()).collect();
         findings.extend(logs.into_iter().flat_map(|&log| self.of_worker(log)));
         findings.extend(self.plan.jobs.values().flat_map(|job| self.of_backlog(job)));
+        for finding in
+            findings.iter_mut().filter(|it| it.kind == "rejected_plan" && self.damage.is_some())
+        {
+            finding.remedy = RECOVER;
+        }
         findings.dedup();
         findings
     }
@@ -91,7 +96,7 @@ impl CellView {
         if let Some(damage) = &self.damage {
             Some(finding("damaged_plan", damage.to_string(), RECOVER))
         } else if self.head.as_ref().is_some_and(|head| head.holder == Holder::Recovery) {
-            let remedy = "wait for it; if it was interrupted, run `holdfast cell recover` again";
+            let remedy = "if no `holdfast cell recover` is still running, run it again";
             Some(finding("recovering", format!("cell {} is being recovered", self.name), remedy))
         } else if self.live_head().is_some() {
             None
@@ -165,6 +170,16 @@ impl CellView {
             }
             // One that the plan has let go of, or never had, holds nothing up.
             _ if planned.is_none() => {}
+            // The brake has its own remedy.
+            _ if planned.is_some_and(|log| log.standing == Standing::Held) => {}
+            _ if self.live_workers().any(|successor| successor.worker == *name) => {
+                let problem = format!("worker {name} has begun anew, and left tasks behind");
+                findings.push(finding(
+                    "silent_worker",
+                    problem,
+                    "wait: after --lost-after they run elsewhere",
+                ));
+            }
             _ => {
                 let since = match status {
                     Some(status) if status.stopped => "was stopped",

@@ -25,10 +25,10 @@ pub(crate) struct CarriedOut {
     pub(crate) trouble: Option<String>,
 }
 
-pub(crate) async fn carry_out(cell: &Cell, plan: &Plan) -> CarriedOut {
+pub(crate) async fn carry_out(cell: &Cell, plan: &Plan, era: u32) -> CarriedOut {
     let mut done = CarriedOut::default();
     for job in plan.jobs.values() {
-        if let Err(error) = carry_out_job(cell, job, &mut done).await {
+        if let Err(error) = carry_out_job(cell, job, era, &mut done).await {
             done.trouble = Some(format!("cannot finish {}: {}", job.job.name, error.cause()));
         }
     }
@@ -38,6 +38,7 @@ pub(crate) async fn carry_out(cell: &Cell, plan: &Plan) -> CarriedOut {
 async fn carry_out_job(
     cell: &Cell,
     planned: &PlannedJob,
+    era: u32,
     done: &mut CarriedOut,
 ) -> Result<(), BucketError> {
     let id = planned.job.id;
@@ -47,18 +48,23 @@ async fn carry_out_job(
         done.verdicts.insert((id, segment));
     }
     if planned.is_complete() {
-        let index = FinishedJob {
-            id,
-            finished_at: cell.surroundings.now(),
-            results: planned.results.clone(),
-        };
-        let key = keys::finished_job(&cell.name, id);
-        match cell.bucket.write(&key, &index, When::Absent).await {
-            Err(error) if !error.is_conflict() || !cell.bucket.has(&key).await? => {
-                return Err(error);
-            }
-            _ => done.jobs.insert(id),
-        };
+        let (finished_at, results) = (cell.surroundings.now(), planned.results.clone());
+        write_index(cell, &FinishedJob { id, era, finished_at, results }).await?;
+        done.jobs.insert(id);
+    }
+    Ok(())
+}
+
+async fn write_index(cell: &Cell, index: &FinishedJob) -> Result<(), BucketError> {
+    let key = keys::finished_job(&cell.name, index.id);
+    let conflict = match cell.bucket.write(&key, index, When::Absent).await {
+        Err(error) if error.is_conflict() => error,
+        written => return written.map(drop),
+    };
+    let there = cell.bucket.read_versioned::<FinishedJob>(&key).await?.ok_or(conflict)?;
+    // A write from before a rollback may land after the recovery, and point to lost results.
+    if there.record.era < index.era {
+        cell.bucket.write(&key, index, When::Unchanged(there.version)).await?;
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bucket_layout::capacity::Capacity;
 use bucket_layout::head::{Head, Holder, PlanId, PlanRef, Revision, Timing};
 use bucket_layout::store::{Version, When};
-use bucket_layout::{BucketError, Versioned, WriteId, keys};
+use bucket_layout::{BucketError, Flaw, Versioned, WriteId, keys};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::{Cell, Config};
@@ -224,6 +224,9 @@ impl Standby {
 
     /// Writes a cell's first head. A missing head is not an empty cell, unless nothing else is there.
     async fn found(&self, cell: &Cell, config: &Config) -> Result<Lease, Waiting> {
+        if cell.bucket.fleet().await? != cell.fleet {
+            return Err(Flaw::Foreign("fleet").at(&keys::marker()).into());
+        }
         let mut statuses = reporter::Statuses::default();
         statuses.refresh(&cell.bucket, &cell.name).await?;
         if self.seen.is_some()

@@ -189,8 +189,10 @@ impl<'a> Leader<'a> {
             });
         }
 
-        let (mail, carried_out) =
-            futures::join!(self.inbox.read(self.cell, plan), carry_out(self.cell, plan));
+        let (mail, carried_out) = futures::join!(
+            self.inbox.read(self.cell, plan),
+            carry_out(self.cell, plan, head.revision.era)
+        );
         let mail = mail?;
         self.trouble = carried_out.trouble;
         let mut inputs = Inputs {

@@ -83,6 +83,7 @@ pub async fn read_status(
 #[derive(Debug, Default)]
 pub struct Statuses {
     seen: BTreeMap<LogId, Seen>,
+    has_listed: bool,
 }
 
 #[derive(Debug, Default)]
@@ -94,8 +95,8 @@ struct Seen {
 }
 
 impl Statuses {
-    /// Catches up, and returns the logs whose status was rewritten, readably or not, since it was
-    /// last listed. Only the listing can fail: a status that cannot be read stays as it was.
+    /// Catches up, and returns the logs whose status was written, readably or not, since the
+    /// last listing. Only the listing can fail: a status that cannot be read stays as it was.
     pub async fn refresh(
         &mut self,
         bucket: &Bucket,
@@ -103,11 +104,12 @@ impl Statuses {
     ) -> Result<Vec<LogId>, BucketError> {
         let listing = bucket.list(&keys::statuses(cell)).await?;
         let mut before = std::mem::take(&mut self.seen);
-        let mut rewritten = Vec::new();
+        let (mut rewritten, has_listed) =
+            (Vec::new(), std::mem::replace(&mut self.has_listed, true));
         for listed in listing {
             let Some(log) = keys::status_log(cell, &listed.key) else { continue };
             let earlier = before.remove(&log);
-            if earlier.as_ref().is_some_and(|seen| seen.listed_tag != listed.change_tag) {
+            if earlier.as_ref().map_or(has_listed, |seen| seen.listed_tag != listed.change_tag) {
                 rewritten.push(log);
             }
             let mut seen = earlier.unwrap_or_default();

@@ -54,7 +54,7 @@ pub(crate) fn behaves_as_a_record<T: Record + PartialEq + Debug>(kind: &[u8; 4],
 }
 
 fn finished_job() -> FinishedJob {
-    FinishedJob { id: id(2), finished_at: samples::time(), results: samples::results() }
+    FinishedJob { id: id(2), era: 1, finished_at: samples::time(), results: samples::results() }
 }
 
 fn is_malformed<T: Record>(stored: &[u8]) -> bool {

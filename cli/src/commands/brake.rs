@@ -33,7 +33,7 @@ impl Brake {
             _ if globals.json => output::json(&json!({ "cell": cell, "released": names }))?,
             [] => output::line(format_args!("the brake of cell {cell} holds nothing"))?,
             _ => output::line(format_args!(
-                "released {}; their tasks will run elsewhere",
+                "releasing {}; a planner will run their tasks elsewhere",
                 names.join(", ")
             ))?,
         }

@@ -51,7 +51,7 @@ impl Cell {
         }
         if lost_segments > 0 {
             tracing::warn!(
-                "the bucket had lost {} of results; those tasks run again",
+                "the bucket had lost {} of results; those tasks run again, unless their whole job was lost too",
                 count(lost_segments as u64, "file")
             );
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bucket_layout::capacity::Amount;
 use bucket_layout::plan::Standing;
 use bucket_layout::{CellName, JobId, JobName, LogId, Mebibytes, WorkerName};
-use client::{CellView, CellWatcher, Finding, Follower};
+use client::{CellView, CellWatcher, Finding};
 use serde::Serialize;
 
 use crate::connect::Globals;
@@ -64,10 +64,9 @@ impl Status {
 
         let (mut jobs, mut problems) = (Vec::new(), Vec::new());
         if let Some(record) = &only {
-            let progress = Follower::new(&client, &record.job).look_in(view.clone()).await?;
-            problems
-                .extend(view.obstacles(&record.job).into_iter().filter(|_| !progress.is_complete));
-            jobs.push(JobReport::new(record, &progress));
+            let report = JobReport::read(&client, record, &view).await?;
+            problems.extend(view.obstacles(&record.job).into_iter().filter(|_| !report.is_over()));
+            jobs.push(report);
         } else {
             problems = view.findings(client.bucket.capacity(cell).await.ok().flatten().as_ref());
             for record in client.jobs_in_hand(&view).await? {
@@ -119,7 +118,7 @@ fn worker(view: &CellView, log: LogId, only: Option<JobId>) -> Option<WorkerRepo
             if status.takes_work() {
                 "live"
             } else {
-                "resting"
+                "blocked"
             }
         }
         _ => "silent",

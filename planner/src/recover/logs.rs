@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bucket_layout::job::ResultIndex;
 use bucket_layout::plan::Plan;
-use bucket_layout::report::{Manifest, Status};
+use bucket_layout::report::{Manifest, NameClaim, Status};
 use bucket_layout::store::When;
 use bucket_layout::{BucketError, Flaw, JobId, LogId, Ranges, keys};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -58,6 +58,14 @@ impl<'a> Survey<'a> {
                     "ignoring {}, far beyond the rest of its log",
                     keys::segment(&cell.name, log, written - 1)
                 );
+            }
+        }
+        // A worker whose status is gone may still hold tasks, so its log must be sealed too.
+        for listed in cell.bucket.list(&keys::name_claims(&cell.name)).await? {
+            match cell.bucket.read::<NameClaim>(&listed.key).await {
+                Ok(Some(claim)) => _ = logs.entry(claim.log).or_default(),
+                Err(error) if !error.is_flaw() => return Err(error),
+                _ => {}
             }
         }
         let finished = plan.jobs.keys().map(|&job| (job, Ranges::default())).collect();

@@ -34,7 +34,8 @@ impl Referee {
 
     pub(crate) fn demand(&mut self, holds: bool, complaint: impl FnOnce() -> String) {
         if !holds && self.broken.is_none() {
-            tracing::error!("{}", self.broken.insert(complaint()));
+            let complaint = self.broken.insert(complaint());
+            tracing::error!("{complaint}");
         }
     }
 

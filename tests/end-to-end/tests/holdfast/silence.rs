@@ -64,7 +64,7 @@ fn the_brake_holds_the_work_of_workers_that_go_quiet_together_until_it_is_releas
     assert_eq!(fleet.starts("held"), [0, 1, 2]);
     assert!(!planner.log().contains("is lost"));
 
-    fleet.run("brake release").exits(0).says("released a, b");
+    fleet.run("brake release").exits(0).says("releasing a, b");
     fleet.finish("held").exits(0);
     assert_eq!(column(&fleet.results("held"), "worker"), ["c", "c", "c"]);
     fleet.await_health();

@@ -1,10 +1,12 @@
 //! Promises 1 and 5: the planner's death stops nothing, and one planner writes a cell.
 
 use bucket_layout::job::Outcome;
+use bucket_layout::keys;
+use bucket_layout::store::When;
 use tokio::time::sleep;
 
 use super::count;
-use crate::cell::{Cell, Setup, minutes, seconds};
+use crate::cell::{Cell, Setup, cell_name, minutes, seconds};
 use crate::node::Affliction::{Deaf, Flaky, Frozen};
 use crate::people::Work;
 
@@ -66,6 +68,18 @@ fn a_planner_that_was_paused_for_an_hour_can_neither_publish_nor_delete() {
             assert_eq!((epoch(&cell), cell.lost()), (2, 0));
         });
     }
+}
+
+#[test]
+#[should_panic(expected = "promise 5: the head went from")]
+fn the_referee_would_notice_a_deposed_planners_write() {
+    Setup { planners: 2, ..Setup::workers(1) }.run(async |cell| {
+        let_the_first_lead(&cell).await;
+        let stale = cell.referee(|referee| referee.head().unwrap());
+        let _dead = cell.planners[0].kill();
+        cell.until("the takeover", minutes(1), async || epoch(&cell) == 2).await;
+        cell.client.bucket.write(&keys::head(&cell_name()), &stale, When::Always).await.unwrap();
+    });
 }
 
 #[test]

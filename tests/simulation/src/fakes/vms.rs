@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bucket_layout::template::Template;
-use bucket_layout::{Bucket, Digest, JobName, Resources, SandboxId, Task, keys};
+use bucket_layout::{Bucket, Digest, JobName, LogId, Resources, SandboxId, Task, keys};
 use bytes::Bytes;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -95,7 +95,7 @@ pub(crate) struct Vms {
 }
 
 impl Vms {
-    fn start(&self, id: SandboxId, task: &Task) {
+    fn start(&self, log: Option<LogId>, id: SandboxId, task: &Task) {
         let (script, node) = (Script::of(task), &self.life.node);
         let ending = if script.duration > task.timeout {
             Ending::TimedOut
@@ -105,7 +105,7 @@ impl Vms {
         let (mut host, mut world) = (self.host.lock().unwrap(), node.world.lock());
         world.note(format_args!("sandbox {id} starts {}/{}", script.job, task.index));
         let end = (Instant::now() + script.duration.min(task.timeout), ending);
-        world.referee.sees_start(&node.name, id, (script.job, task.index), end.clone());
+        world.referee.sees_start(log, id, (script.job, task.index), end.clone());
         host.vms.get_mut(&id).unwrap().end = Some(end);
         let reserved: Resources =
             host.vms.values().filter(|vm| vm.is_running()).map(|vm| vm.resources).sum();
@@ -167,6 +167,7 @@ impl worker_daemon::Sandboxes for Vms {
         stop: CancellationToken,
     ) -> Result<Exit, RunError> {
         self.life.step().await;
+        let log = self.life.node.world.lock().referee.log_of(&self.life.node.name);
         let vanished = CancellationToken::new();
         self.host
             .lock()
@@ -178,7 +179,7 @@ impl worker_daemon::Sandboxes for Vms {
         if self.life.node.has(Affliction::Broken) || vanished.is_cancelled() {
             return Err(RunError::Host("QEMU does not start".into()));
         }
-        self.start(id, &task);
+        self.start(log, id, &task);
         self.watch(id, stop).await
     }
 

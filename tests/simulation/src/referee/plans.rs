@@ -71,7 +71,7 @@ impl Referee {
         self.plans.objects.get(key).cloned()
     }
 
-    pub(super) fn log_of(&self, worker: &str) -> Option<LogId> {
+    pub(crate) fn log_of(&self, worker: &str) -> Option<LogId> {
         self.plans.logs.get(worker).copied()
     }
 

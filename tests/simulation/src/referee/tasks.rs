@@ -73,23 +73,22 @@ impl Referee {
 
     pub(crate) fn sees_start(
         &mut self,
-        worker: &str,
+        log: Option<LogId>,
         id: SandboxId,
         task: TaskName,
         (ends, ending): (Instant, Ending),
     ) {
-        let log = self.log_of(worker);
         // A worker that was declared lost runs on until it finds out, and that harms nobody.
         if !self.is_restored && !self.is_sealed(log) {
             let grant = log.and_then(|log| self.tasks.grants.get(&(log, task.0.clone())));
             let is_granted = grant.is_some_and(|grant| grant.contains(task.1 as u32));
             self.demand(is_granted, || {
-                format!("promise 4: {worker} started {task:?}, which no plan gave it")
+                format!("promise 4: {log:?} started {task:?}, which no plan gave it")
             });
             let is_first = !self.tasks.accepted.contains_key(&task)
                 && self.attempts_at(&task).all(|it| self.is_lost(it));
             self.demand(is_first, || {
-                format!("promise 6: {worker} started {task:?} again, though nothing was lost")
+                format!("promise 6: {log:?} started {task:?} again, though nothing was lost")
             });
         }
         self.tasks.by_task.entry(task.clone()).or_default().push(id);

@@ -21,6 +21,7 @@ mod surroundings;
 mod task;
 pub mod task_list;
 pub mod template;
+mod terms;
 mod units;
 
 pub use bucket::{Bucket, BucketError, Versioned};
@@ -28,9 +29,10 @@ pub use envelope::{Flaw, Record};
 pub use ids::{
     AssignmentId, BuildId, Digest, FleetId, InvalidId, JobId, LogId, SandboxId, TermId, WriteId,
 };
-pub use names::{CellName, InvalidName, JobName, TemplateName, WorkerName};
+pub use names::{CellName, InvalidName, JobName, TemplateName, TenantName, WorkerName};
 pub use ranges::Ranges;
 pub use rate_limit::RateLimit;
 pub use surroundings::Surroundings;
 pub use task::{MAX_TASK_BYTES, MAX_TASKS, Task};
+pub use terms::Terms;
 pub use units::{Cpus, InvalidAmount, Mebibytes, Resources};

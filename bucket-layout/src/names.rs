@@ -76,9 +76,19 @@ name!(
     TemplateName, "template"
 );
 name!(
+    /// Names one of those who share a fleet.
+    TenantName, "tenant"
+);
+name!(
     /// Names a worker within a cell.
     WorkerName, "worker"
 );
+
+impl Default for TenantName {
+    fn default() -> Self {
+        Self("default".to_owned())
+    }
+}
 
 #[cfg(test)]
 mod tests {

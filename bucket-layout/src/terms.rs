@@ -1,0 +1,22 @@
+//! What holds for all the tasks of a job.
+
+use serde::{Deserialize, Serialize};
+
+use crate::TenantName;
+
+/// On what terms a job runs.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Terms {
+    /// Whose quota it uses, and whose secrets it may have.
+    pub tenant: TenantName,
+    /// A free slot goes to the highest.
+    pub priority: i32,
+    /// How many of its tasks may run at once.
+    pub max_parallel: Option<u32>,
+    /// How often a task starts again after a failure of its own.
+    pub retries: u32,
+    /// What its sandboxes may reach, as rules of the `network` crate. With none, they have no network.
+    pub network: Vec<String>,
+    /// The names of the secrets that its tasks get as variables.
+    pub secrets: Vec<String>,
+}

@@ -11,10 +11,12 @@ use tokio::sync::Notify;
 
 use crate::capacity::Capacity;
 use crate::head::{Head, PlanRef};
+use crate::job::{Job, Templates};
 use crate::keys::{self, Key};
 use crate::plan::Plan;
 use crate::store::{Listed, Object, Pace, Store, StoreError, Version, When};
 use crate::task_list::Section;
+use crate::template::Catalogue;
 use crate::{CellName, Flaw, FleetId, RateLimit, Record, Surroundings};
 
 /// The version of the layout as a whole. Each record also has its own.
@@ -177,6 +179,18 @@ impl Bucket {
     pub async fn plan(&self, head: &Head) -> Result<Plan, BucketError> {
         let Some(PlanRef { id, ledger, .. }) = head.plan else { return Ok(Plan::default()) };
         self.read_section(&keys::plan(&head.cell, id), ledger).await
+    }
+
+    /// The templates of a job's tasks. A named one costs no request.
+    pub async fn catalogue(&self, job: &Job) -> Result<Catalogue, BucketError> {
+        match &job.templates {
+            Templates::Named { template, .. } => {
+                Ok(Catalogue { common: Some(template.clone()), ..Catalogue::default() })
+            }
+            Templates::Images(blob) => {
+                self.read_section(&keys::job_blob(job, blob.digest), (*blob).into()).await
+            }
+        }
     }
 
     /// A cell's capacity snapshot.

@@ -78,8 +78,8 @@ id!(
     JobId, 16
 );
 id!(
-    /// One build of a template.
-    BuildId, 16
+    /// One upload of a part.
+    CopyId, 16
 );
 id!(
     /// A result log: what work is addressed to, and what a seal ends.

@@ -7,8 +7,7 @@ use std::fmt;
 
 use crate::head::PlanId;
 use crate::job::Job;
-use crate::template::Template;
-use crate::{BuildId, CellName, Digest, JobId, JobName, LogId, TemplateName, WorkerName, WriteId};
+use crate::{CellName, CopyId, Digest, JobId, JobName, LogId, TemplateName, WorkerName, WriteId};
 
 /// An object's name, relative to the bucket's root: segments joined by `/`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -72,6 +71,17 @@ pub fn template(name: &TemplateName) -> Key {
     templates().join(name)
 }
 
+/// The template that a listed key names.
+pub fn template_name(key: &Key) -> Option<TemplateName> {
+    let [name] = key.below(&templates())?;
+    name.parse().ok()
+}
+
+/// The settings of all tenants.
+pub fn tenants() -> Key {
+    Key::new("tenants")
+}
+
 /// All job records.
 pub fn jobs() -> Key {
     Key::new("jobs")
@@ -82,20 +92,25 @@ pub fn job(name: &JobName) -> Key {
     jobs().join(name)
 }
 
-/// The blobs of all templates.
-pub fn template_blobs() -> Key {
-    Key::new("blobs/templates")
+/// A part's record.
+pub fn part(id: Digest) -> Key {
+    Key::new("parts").join(id)
 }
 
-/// One blob of a template.
-pub fn template_blob(template: &Template, digest: Digest) -> Key {
-    template_blobs().join(&template.name).join(template.build).join(digest)
+/// The blobs of all parts.
+pub fn part_blobs() -> Key {
+    Key::new("blobs/parts")
 }
 
-/// The build that a listed blob belongs to.
-pub fn template_blob_owner(key: &Key) -> Option<(TemplateName, BuildId)> {
-    let [name, build, _] = key.below(&template_blobs())?;
-    Some((name.parse().ok()?, build.parse().ok()?))
+/// One copy of a part.
+pub fn part_blob(id: Digest, copy: CopyId) -> Key {
+    part_blobs().join(id).join(copy)
+}
+
+/// The copy that a listed key names.
+pub fn part_copy(key: &Key) -> Option<(Digest, CopyId)> {
+    let [id, copy] = key.below(&part_blobs())?;
+    Some((id.parse().ok()?, copy.parse().ok()?)).filter(|&(id, copy)| part_blob(id, copy) == *key)
 }
 
 /// The blobs of all jobs.
@@ -103,9 +118,14 @@ pub fn job_blobs() -> Key {
     Key::new("blobs/jobs")
 }
 
+/// One of a job's own blobs.
+pub fn job_blob(job: &Job, digest: Digest) -> Key {
+    job_blobs().join(&job.name).join(job.id).join(digest)
+}
+
 /// A job's task list.
 pub fn task_list(job: &Job) -> Key {
-    job_blobs().join(&job.name).join(job.id).join(job.tasks.blob.digest)
+    job_blob(job, job.tasks.blob.digest)
 }
 
 /// The job that a listed blob belongs to.
@@ -114,9 +134,19 @@ pub fn job_blob_owner(key: &Key) -> Option<(JobName, JobId)> {
     Some((name.parse().ok()?, id.parse().ok()?))
 }
 
-/// The exact bytes of an output that its row cannot hold.
+/// All that a job's tasks left beside their rows.
+pub fn outputs(job: JobId) -> Key {
+    Key::new("outputs").join(job)
+}
+
+/// The exact bytes of a stream that its row cannot hold, or an archive of files.
 pub fn output(job: JobId, digest: Digest) -> Key {
-    Key::new("outputs").join(job).join(digest)
+    outputs(job).join(digest)
+}
+
+/// The latest output of the tasks that a log's worker runs.
+pub fn live_output(cell: &CellName, log: LogId) -> Key {
+    Key::new("outputs/running").join(cell).join(log)
 }
 
 /// Everything that a cell's planner writes, and its inbox.
@@ -216,8 +246,18 @@ pub fn damaged_segment(cell: &CellName, log: LogId, number: u32) -> Key {
     Key::new("damaged").join(cell).join(log).join(number)
 }
 
-/// Attempts that are not a task's accepted result.
-pub fn attempts(cell: &CellName, log: LogId, content: Digest) -> Key {
-    let content: WriteId = content.shorten();
-    Key::new("reports/attempts").join(cell).join(log).join(format_args!("{content}.parquet"))
+/// All of a job's attempts that are not a task's accepted result.
+pub fn job_attempts(cell: &CellName, job: JobId) -> Key {
+    Key::new("reports/attempts").join(cell).join(job)
+}
+
+/// One file of those.
+pub fn attempts(cell: &CellName, job: JobId, content: Digest) -> Key {
+    job_attempts(cell, job).join(format_args!("{}.parquet", content.shorten::<WriteId>()))
+}
+
+/// What a removed job's attempts used, in place of one file that held their rows.
+pub fn removed(cell: &CellName, job: JobId, source: &Key) -> Key {
+    let source: WriteId = Digest::of(source.0.as_bytes()).shorten();
+    Key::new("reports/removed").join(cell).join(job).join(format_args!("{source}.parquet"))
 }

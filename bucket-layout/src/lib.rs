@@ -2,6 +2,7 @@
 //!
 //! This is the only crate that spells a key, and nothing read through it is believed unchecked.
 
+mod blob;
 mod bucket;
 pub mod capacity;
 mod envelope;
@@ -9,7 +10,10 @@ pub mod head;
 mod ids;
 pub mod job;
 pub mod keys;
+pub mod limit;
+pub mod live;
 mod names;
+pub mod part;
 pub mod plan;
 pub mod plan_object;
 mod ranges;
@@ -18,21 +22,25 @@ pub mod report;
 pub mod request;
 pub mod store;
 mod surroundings;
+mod sweep;
 mod task;
 pub mod task_list;
 pub mod template;
+pub mod tenant;
 mod terms;
 mod units;
 
+pub use blob::{Blob, DownloadError};
 pub use bucket::{Bucket, BucketError, Versioned};
 pub use envelope::{Flaw, Record};
 pub use ids::{
-    AssignmentId, BuildId, Digest, FleetId, InvalidId, JobId, LogId, SandboxId, TermId, WriteId,
+    AssignmentId, CopyId, Digest, FleetId, InvalidId, JobId, LogId, SandboxId, TermId, WriteId,
 };
 pub use names::{CellName, InvalidName, JobName, TemplateName, TenantName, WorkerName};
 pub use ranges::Ranges;
 pub use rate_limit::RateLimit;
 pub use surroundings::Surroundings;
+pub use sweep::Sweep;
 pub use task::{MAX_TASK_BYTES, MAX_TASKS, Task};
 pub use terms::Terms;
 pub use units::{Cpus, InvalidAmount, Mebibytes, Resources};

@@ -10,7 +10,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::head::PlanId;
-use crate::job::{Histories, Job, Outcome, ResultIndex};
+use crate::job::{Histories, Job, Outcome, Pause, ResultIndex, Templates};
+use crate::limit::{Amounts, Shares};
+use crate::tenant::Tenants;
 use crate::{AssignmentId, CellName, FleetId, JobId, LogId, Ranges, Record, Resources, WorkerName};
 
 /// Everything that a planner has decided and that still matters.
@@ -22,6 +24,8 @@ pub struct Plan {
     pub jobs: BTreeMap<JobId, PlannedJob>,
     /// The workers' logs that have not been read to a seal.
     pub logs: BTreeMap<LogId, PlannedLog>,
+    /// The settings of those tenants of the jobs that have any.
+    pub tenants: Tenants,
 }
 
 impl Record for Plan {
@@ -40,6 +44,8 @@ pub struct PlannedJob {
     pub job: Arc<Job>,
     /// A user asked that it stop.
     pub cancelled: bool,
+    /// Whether a user has paused it.
+    pub pause: Pause,
     /// The tasks that no worker holds.
     pub pool: Ranges,
     /// The past of the tasks in the pool.
@@ -61,6 +67,7 @@ impl PlannedJob {
             pool: job.tasks.positions(),
             job,
             cancelled: false,
+            pause: Pause::default(),
             histories: Histories::default(),
             verdict_log,
             verdicts: BTreeMap::new(),
@@ -103,6 +110,41 @@ pub struct PlannedLog {
     pub damage: Option<String>,
     /// The tasks that it holds.
     pub assignments: BTreeMap<AssignmentId, Assignment>,
+    /// What it is told of the cell's limits.
+    pub shares: Shares,
+    /// What it may be using of them: its shares, and any more that it has not yet let go of.
+    pub reserved: Amounts,
+    /// What it is to leave room for.
+    pub make_way: Option<MakeWay>,
+}
+
+impl PlannedLog {
+    /// A log that holds nothing.
+    pub fn new(worker: WorkerName, capacity: Resources, standing: Standing, next: u32) -> Self {
+        let (damage, assignments, shares, reserved, make_way) = Default::default();
+        let next_segment = next;
+        Self {
+            worker,
+            capacity,
+            standing,
+            next_segment,
+            damage,
+            assignments,
+            shares,
+            reserved,
+            make_way,
+        }
+    }
+}
+
+/// An urgent task waits on another worker. This one keeps its next free slot for a moment, so that
+/// the planner can move the task here. It is only a hint.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MakeWay {
+    /// Only tasks below this wait.
+    pub priority: i32,
+    /// The room to keep.
+    pub size: Resources,
 }
 
 /// `Live` and `Held` go either way. `Sealing` is final, so any planner may carry it out, however late.
@@ -144,6 +186,20 @@ pub struct Slice {
     pub jobs: BTreeMap<JobId, SlicedJob>,
     /// The tasks that the worker holds.
     pub assignments: BTreeMap<AssignmentId, Assignment>,
+    /// The settings of those tenants of the jobs that have any.
+    pub tenants: Tenants,
+    /// Its shares of the cell's limits.
+    pub shares: Shares,
+    /// What it is to leave room for.
+    pub make_way: Option<MakeWay>,
+}
+
+impl Slice {
+    /// A slice that holds nothing.
+    pub fn empty(fleet: FleetId, cell: CellName, log: LogId) -> Self {
+        let (jobs, assignments, tenants, shares, make_way) = Default::default();
+        Self { fleet, cell, log, jobs, assignments, tenants, shares, make_way }
+    }
 }
 
 impl Record for Slice {
@@ -158,21 +214,27 @@ pub struct SlicedJob {
     pub job: Arc<Job>,
     /// The explicit stop: its running tasks are to be ended.
     pub cancelled: bool,
-    /// One of its tasks has run somewhere, so a worker that cannot boot it is itself at fault.
+    /// Whether a user has paused it.
+    pub pause: Pause,
+    /// Its one template has booted somewhere, so a worker that cannot boot it is itself at fault.
     pub proven: bool,
 }
 
 impl Plan {
     pub(crate) fn slice(&self, fleet: FleetId, cell: &CellName, log: LogId) -> Slice {
-        let assignments =
-            self.logs.get(&log).map(|log| log.assignments.clone()).unwrap_or_default();
-        let sliced = |planned: &PlannedJob| SlicedJob {
-            job: planned.job.clone(),
-            cancelled: planned.cancelled,
-            proven: planned.results.tally.count(Outcome::ran) > 0,
-        };
-        let jobs = assignments.values().map(|assignment| assignment.job);
-        let jobs = jobs.filter_map(|id| Some((id, sliced(self.jobs.get(&id)?)))).collect();
-        Slice { fleet, cell: cell.clone(), log, jobs, assignments }
+        let mut slice = Slice::empty(fleet, cell.clone(), log);
+        let Some(log) = self.logs.get(&log) else { return slice };
+        for planned in log.assignments.values().filter_map(|it| self.jobs.get(&it.job)) {
+            let PlannedJob { job, cancelled, pause, results, .. } = planned;
+            let proven = matches!(job.templates, Templates::Named { .. })
+                && results.tally.count(Outcome::ran) > 0;
+            let sliced =
+                SlicedJob { job: job.clone(), cancelled: *cancelled, pause: *pause, proven };
+            slice.jobs.insert(job.id, sliced);
+            let tenant = self.tenants.get_key_value(&job.terms.tenant);
+            slice.tenants.extend(tenant.map(|(name, tenant)| (name.clone(), *tenant)));
+        }
+        let (assignments, shares) = (log.assignments.clone(), log.shares.clone());
+        Slice { assignments, shares, make_way: log.make_way, ..slice }
     }
 }

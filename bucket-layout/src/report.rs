@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::head::Revision;
 use crate::job::{Histories, History, Tally};
 use crate::plan::{Assignment, Slice};
+use crate::tenant::Grants;
 use crate::{
     AssignmentId, Digest, JobId, JobName, LogId, MAX_TASKS, Ranges, Record, Resources, WorkerName,
 };
@@ -85,6 +86,10 @@ pub struct Status {
     pub stopped: bool,
     /// What it has.
     pub capacity: Resources,
+    /// The secrets that it has.
+    pub secrets: Grants,
+    /// The serial of the shares that it keeps to.
+    pub shares: u64,
     /// The latest head that it believed.
     pub revision: Option<Revision>,
     /// Whether any plan has granted this log any work that it still knows of.
@@ -152,6 +157,8 @@ pub struct RunningTask {
     pub job: JobId,
     /// Its task.
     pub position: u32,
+    /// That task's id.
+    pub id: String,
     /// The task's past, before this attempt.
     pub history: History,
     /// What it has reserved.
@@ -180,7 +187,7 @@ pub enum Trouble {
     SpoolFull,
     /// Its state folder refuses writes.
     Disk(String),
-    /// It cannot get a job's tasks or template.
+    /// It cannot get a job's tasks, images or inputs.
     Fetch {
         /// Which job's.
         job: JobId,

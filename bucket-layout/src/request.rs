@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::Job;
+use crate::job::{Job, Pause};
 use crate::{LogId, Record};
 
 /// Each has the same effect however often, and in whatever order, it is applied.
@@ -15,6 +15,8 @@ pub enum Request {
     Submit(Arc<Job>),
     /// Stop this job. It carries the whole job, since it may overtake the submit.
     Cancel(Arc<Job>),
+    /// Pause or resume this job, unless a later request has.
+    Pause(Arc<Job>, Pause),
     /// Declare these workers lost, if the brake still holds them.
     ReleaseBrake(BTreeSet<LogId>),
 }
@@ -28,7 +30,7 @@ impl Request {
     /// The job that it is about.
     pub fn job(&self) -> Option<&Arc<Job>> {
         match self {
-            Self::Submit(job) | Self::Cancel(job) => Some(job),
+            Self::Submit(job) | Self::Cancel(job) | Self::Pause(job, _) => Some(job),
             Self::ReleaseBrake(_) => None,
         }
     }

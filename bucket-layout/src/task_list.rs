@@ -6,11 +6,14 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::ops::Range;
 
+use futures::stream::{self, BoxStream, StreamExt};
 use serde::{Deserialize, Serialize};
 
-use crate::job::Group;
-use crate::template::Blob;
-use crate::{Digest, Flaw, MAX_TASK_BYTES, Ranges, Record, Resources, Task};
+use crate::job::{Group, Job};
+use crate::keys::{self, Key};
+use crate::{
+    Blob, Bucket, BucketError, Digest, Flaw, MAX_TASK_BYTES, Ranges, Record, Resources, Task,
+};
 
 /// Every worker that holds a job is told of each size, and the writer buffers a chunk for each.
 pub const MAX_TASK_SIZES: usize = 256;
@@ -18,6 +21,9 @@ pub const MAX_TASK_SIZES: usize = 256;
 /// A chunk ends at either bound: large enough to be worth a request, small enough to keep decoded.
 const CHUNK_TASKS: usize = 1024;
 const CHUNK_TEXT_BYTES: usize = 1 << 20;
+
+/// Hides some of a cloud's latency, in little memory.
+const CONCURRENT_CHUNKS: usize = 4;
 
 /// Where a job's tasks are, and what they need.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,6 +73,12 @@ impl Section {
             _ if Digest::of(bytes) != self.digest => Err(Flaw::Checksum),
             _ => Ok(()),
         }
+    }
+}
+
+impl From<Blob> for Section {
+    fn from(Blob { digest, bytes }: Blob) -> Self {
+        Self { offset: 0, bytes, digest }
     }
 }
 
@@ -141,6 +153,27 @@ impl Chunk {
     }
 }
 
+impl Bucket {
+    /// Reads some of a job's tasks, a chunk at a time, by position.
+    pub async fn tasks<'a>(
+        &'a self,
+        job: &Job,
+        positions: &'a Ranges,
+    ) -> Result<BoxStream<'a, Result<BTreeMap<u32, Task>, BucketError>>, BucketError> {
+        let key = keys::task_list(job);
+        let index: ChunkIndex = self.read_section(&key, job.tasks.index).await?;
+        let chunks: Vec<_> =
+            index.covering(positions).map(|it| (key.clone(), it.clone())).collect();
+        let read = move |(key, chunk): (Key, Chunk)| async move {
+            let bytes = self.section(&key, chunk.section, Chunk::MAX_BYTES).await?;
+            let mut tasks = chunk.decode(&bytes).map_err(|flaw| flaw.at(&key))?;
+            tasks.retain(|&position, _| positions.contains(position));
+            Ok(tasks)
+        };
+        Ok(stream::iter(chunks).map(read).buffered(CONCURRENT_CHUNKS).boxed())
+    }
+}
+
 /// Writes a task list as its tasks come, in bounded memory.
 pub struct Writer<W> {
     out: Hashed<W>,
@@ -207,8 +240,7 @@ impl<W: Write> Writer<W> {
         }
         let index = self.out.append(&ChunkIndex { chunks }.encode())?;
         self.out.out.flush()?;
-        let blob =
-            Blob { digest: self.out.hasher.finalize().into(), bytes: self.out.hasher.count() };
+        let blob = Blob::hashed_by(&self.out.hasher);
         Ok(TaskList { content: self.content.finalize().into(), blob, index, groups })
     }
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::TenantName;
 
 /// On what terms a job runs.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Terms {
     /// Whose quota it uses, and whose secrets it may have.
     pub tenant: TenantName,

@@ -51,6 +51,18 @@ impl FromStr for Mebibytes {
     }
 }
 
+impl Mebibytes {
+    /// Rounds up.
+    pub fn covering(bytes: u64) -> Self {
+        Self(bytes.div_ceil(MIB).try_into().unwrap_or(u32::MAX))
+    }
+
+    /// The same amount.
+    pub fn bytes(self) -> u64 {
+        u64::from(self.0) * MIB
+    }
+}
+
 impl fmt::Display for Cpus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} CPU{}", self.0, if self.0 == 1 { "" } else { "s" })
@@ -84,6 +96,16 @@ impl Resources {
     /// How many sandboxes of this size `room` holds at once.
     pub fn slots_in(self, room: Self) -> u32 {
         (room.cpus.0 / self.cpus.0.max(1)).min(room.memory.0 / self.memory.0.max(1))
+    }
+
+    /// The smaller of each resource.
+    pub fn least(self, other: Self) -> Self {
+        Self { cpus: self.cpus.min(other.cpus), memory: self.memory.min(other.memory) }
+    }
+
+    /// The larger of each resource.
+    pub fn most(self, other: Self) -> Self {
+        Self { cpus: self.cpus.max(other.cpus), memory: self.memory.max(other.memory) }
     }
 
     /// What is left after `used`, or nothing.

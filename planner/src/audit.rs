@@ -5,9 +5,10 @@ mod tests;
 
 use std::collections::BTreeMap;
 
+use bucket_layout::limit::Limit;
 use bucket_layout::plan::{Assignment, Plan, PlannedJob, PlannedLog, Standing};
 use bucket_layout::request::Request;
-use bucket_layout::{AssignmentId, JobId, JobName, LogId, Ranges, WorkerName};
+use bucket_layout::{AssignmentId, JobId, JobName, LogId, Ranges, Resources, WorkerName};
 
 use crate::inputs::{End, Inputs};
 
@@ -24,6 +25,8 @@ pub(crate) enum Violation {
     Unrequested(JobName),
     #[error("{0} would be given more than it can hold")]
     Overcommitted(WorkerName),
+    #[error("{0} would be given a share of a limit that is in use elsewhere")]
+    OverLimit(WorkerName),
     #[error("{0} would be given tasks that do not exist")]
     Fabricated(WorkerName),
     #[error("{0} would lose tasks that it has not given up")]
@@ -61,6 +64,40 @@ pub(crate) fn audit(parent: &Plan, inputs: &Inputs, next: &Plan) -> Result<(), V
         let is_given_work = !log.assignments.keys().all(is_old);
         require(!is_given_work || log.standing == Standing::Live, || {
             Violation::Revived(log.worker.clone())
+        })?;
+    }
+    let limits = next.jobs.values().flat_map(|it| Limit::on(&it.job, &next.tenants));
+    let limits: BTreeMap<_, _> = limits.collect();
+    limits.iter().try_for_each(|(limit, &whole)| limit_holds(limit, whole, parent, inputs, next))
+}
+
+/// A share grows only into what nobody may be using, and is let go only on its worker's word.
+fn limit_holds(
+    limit: &Limit,
+    whole: Resources,
+    parent: &Plan,
+    inputs: &Inputs,
+    next: &Plan,
+) -> Result<(), Violation> {
+    let reserved: Resources = next.logs.values().map(|log| log.reserved.of(limit)).sum();
+    for (id, log) in &next.logs {
+        let (before, status) = (parent.logs.get(id), inputs.statuses.get(id));
+        let had = before.map(|it| it.reserved.of(limit)).unwrap_or_default();
+        let has_word = before.zip(status).is_some_and(|(it, said)| said.shares == it.shares.serial);
+        let is_kept = has_word || had.fits_in(log.reserved.of(limit));
+
+        let running = status.iter().flat_map(|it| &it.running).filter(|task| {
+            let job = next.jobs.get(&task.job);
+            job.is_some_and(|it| Limit::on(&it.job, &next.tenants).any(|(on, _)| on == *limit))
+        });
+        let used: Resources = running.map(|task| limit.cost(task.resources)).sum();
+        let allowed = log.shares.allowed.of(limit);
+        let was_allowed = before.map(|it| it.shares.allowed.of(limit)).unwrap_or_default();
+        let own = had.most(used).most(was_allowed);
+        let is_free = (allowed.cpus <= own.cpus || reserved.cpus <= whole.cpus)
+            && (allowed.memory <= own.memory || reserved.memory <= whole.memory);
+        require(is_kept && is_free && allowed.fits_in(log.reserved.of(limit)), || {
+            Violation::OverLimit(log.worker.clone())
         })?;
     }
     Ok(())

@@ -6,8 +6,8 @@ use bucket_layout::job::{FinishedJob, MAX_LOSSES, Outcome};
 use bucket_layout::plan::{Plan, PlannedJob, Verdict};
 use bucket_layout::report::{Manifest, Settlement};
 use bucket_layout::store::When;
-use bucket_layout::task_list::{Chunk, ChunkIndex};
 use bucket_layout::{BucketError, Flaw, JobId, keys};
+use futures::TryStreamExt;
 use reporter::{Log, Row};
 
 use crate::Cell;
@@ -49,7 +49,7 @@ async fn carry_out_job(
     }
     if planned.is_complete() {
         let (finished_at, results) = (cell.surroundings.now(), planned.results.clone());
-        write_index(cell, &FinishedJob { id, era, finished_at, results }).await?;
+        write_index(cell, &FinishedJob { id, era, finished_at, results, removed: false }).await?;
         done.jobs.insert(id);
     }
     Ok(())
@@ -63,7 +63,7 @@ async fn write_index(cell: &Cell, index: &FinishedJob) -> Result<(), BucketError
     };
     let there = cell.bucket.read_versioned::<FinishedJob>(&key).await?.ok_or(conflict)?;
     // A write from before a rollback may land after the recovery, and point to lost results.
-    if there.record.era < index.era {
+    if there.record.era < index.era && !there.record.removed {
         cell.bucket.write(&key, index, When::Unchanged(there.version)).await?;
     }
     Ok(())
@@ -76,16 +76,17 @@ async fn copy_verdict(
     verdict: &Verdict,
 ) -> Result<(), BucketError> {
     let (job, key) = (&planned.job, keys::task_list(&planned.job));
-    let index: ChunkIndex = cell.bucket.read_section(&key, job.tasks.index).await?;
-    let mut rows = Vec::new();
-    for chunk in index.covering(&verdict.positions) {
-        let bytes = cell.bucket.section(&key, chunk.section, Chunk::MAX_BYTES).await?;
-        let tasks = chunk.decode(&bytes).map_err(|flaw| flaw.at(&key))?;
-        for (&position, task) in tasks.iter().filter(|(at, _)| verdict.positions.contains(**at)) {
+    let catalogue = cell.bucket.catalogue(job).await?;
+    let (mut chunks, mut rows) = (cell.bucket.tasks(job, &verdict.positions).await?, Vec::new());
+    while let Some(tasks) = chunks.try_next().await? {
+        for (position, task) in tasks {
+            let template = catalogue.get(task.image.as_deref());
+            let template = template.ok_or_else(|| Flaw::Foreign("job").at(&key))?;
+            let Verdict { outcome, decided_at, .. } = *verdict;
             rows.push(Row {
                 attempt: verdict.histories.of(position).attempts,
-                reason: Some(reason(verdict.outcome)),
-                ..Row::new(job, &task.id, task.index, verdict.outcome, verdict.decided_at)
+                reason: Some(reason(outcome)),
+                ..Row::new(job, template, (&task.id, task.index), outcome, decided_at)
             });
         }
     }

@@ -2,7 +2,11 @@
 
 mod deal;
 mod fold;
+mod kind;
 mod liveness;
+mod recall;
+mod seat;
+mod share;
 #[cfg(test)]
 pub(crate) mod tests;
 
@@ -22,11 +26,19 @@ pub(crate) fn plan(parent: &Plan, inputs: &Inputs) -> Plan {
     let mut plan = parent.clone();
     forget_what_is_carried_out(&mut plan, inputs);
     apply_requests(&mut plan, inputs);
+    note_tenants(&mut plan, inputs);
     fold::admit_workers(&mut plan, inputs);
     fold::read_logs(&mut plan, inputs);
     liveness::judge_silences(&mut plan, inputs);
     pass_verdicts(&mut plan, inputs);
-    deal::deal_and_rebalance(&mut plan, inputs);
+
+    let classes = kind::classes(&plan, inputs);
+    let mut seats = seat::seats(&plan, inputs, &classes);
+    share::split_limits(&mut plan, &mut seats, inputs, &classes);
+    deal::deal(&mut plan, &mut seats, inputs, &classes);
+    recall::recall_what_cannot_start(&mut plan, &seats, &classes);
+    recall::rebalance(&mut plan, &seats);
+    recall::make_way(&mut plan, &seats);
     plan
 }
 
@@ -51,9 +63,19 @@ fn apply_requests(plan: &mut Plan, inputs: &Inputs) {
             continue;
         };
         let admit = || PlannedJob::new(job.clone(), verdict_log(job.id, inputs.era));
-        plan.jobs.entry(job.id).or_insert_with(admit).cancelled |=
-            matches!(request, Request::Cancel(_));
+        let planned = plan.jobs.entry(job.id).or_insert_with(admit);
+        match request {
+            Request::Cancel(_) => planned.cancelled = true,
+            Request::Pause(_, pause) => planned.pause = planned.pause.max(*pause),
+            Request::Submit(_) | Request::ReleaseBrake(_) => {}
+        }
     }
+}
+
+fn note_tenants(plan: &mut Plan, inputs: &Inputs) {
+    let known = inputs.tenants.as_ref().unwrap_or(&plan.tenants);
+    let names = plan.jobs.values().map(|planned| &planned.job.terms.tenant);
+    plan.tenants = names.filter_map(|name| Some((name.clone(), *known.get(name)?))).collect();
 }
 
 /// Ends the tasks that the planner holds and that must not run.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use bucket_layout::head::Timing;
 use bucket_layout::report::{Manifest, Status};
 use bucket_layout::request::Request;
+use bucket_layout::tenant::Tenants;
 use bucket_layout::{Digest, JobId, LogId, WriteId};
 use jiff::Timestamp;
 
@@ -21,6 +22,8 @@ pub(crate) struct Inputs {
     pub(crate) timing: Timing,
     /// Without those that are about finished jobs.
     pub(crate) requests: Vec<Request>,
+    /// None if they were not read, or could not be.
+    pub(crate) tenants: Option<Tenants>,
     pub(crate) statuses: BTreeMap<LogId, Arc<Status>>,
     pub(crate) silences: BTreeMap<LogId, Silence>,
     /// How many workers were declared lost within the last `lost_after`.

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bucket_layout::head::{Head, Holder, Timing};
-use bucket_layout::job::{JobRecord, Stage};
+use bucket_layout::job::{Job, JobRecord, Stage};
 use bucket_layout::plan::{Plan, PlannedJob, PlannedLog, Slice, Standing};
 use bucket_layout::report::Status;
 use bucket_layout::store::When;
@@ -79,7 +79,7 @@ pub async fn recover(cell: &Cell, patience: Duration) -> Result<Recovered, Recov
     let head = lease.head().clone();
     let mut answers = hear_workers(cell, &head, &mut statuses, patience).await?;
     let mut plan = Plan { jobs: known_jobs(cell, &head, &answers).await?, ..Plan::default() };
-    let indexes = finished::read_indexes(cell, &plan).await?;
+    let indexes = finished::read_indexes(cell, &mut plan).await?;
 
     let everyone = statuses.readable();
     let mut survey = Survey::begin(cell, &plan, &everyone).await?;
@@ -183,14 +183,15 @@ async fn known_jobs(
     head: &Head,
     answers: &Answers,
 ) -> Result<BTreeMap<JobId, PlannedJob>, BucketError> {
+    let admit =
+        |job: Arc<Job>| PlannedJob::new(job.clone(), verdict_log(job.id, head.revision.era));
     let mut known = BTreeMap::new();
     for listed in cell.bucket.list(&keys::jobs()).await? {
         match cell.bucket.read::<JobRecord>(&listed.key).await {
             Ok(Some(record)) if record.is_submitted() => {
-                known.insert(
-                    record.job.id,
-                    (Arc::new(record.job), record.stage == Stage::Cancelled),
-                );
+                let JobRecord { job, stage, pause, .. } = record;
+                let cancelled = stage == Stage::Cancelled;
+                known.insert(job.id, PlannedJob { cancelled, pause, ..admit(Arc::new(job)) });
             }
             Err(error) if !error.is_flaw() => return Err(error),
             Err(error) => tracing::warn!("skipping a job: {error}"),
@@ -200,31 +201,20 @@ async fn known_jobs(
     for (&id, held) in holdings(answers).flat_map(|slice| &slice.jobs) {
         if !known.contains_key(&id) {
             // Submitted after the backup: without its record, nobody could wait for it.
-            let record = JobRecord {
-                job: (*held.job).clone(),
-                stage: Stage::Submitted,
-                write: cell.surroundings.id(),
-            };
+            let record =
+                JobRecord::new((*held.job).clone(), Stage::Submitted, cell.surroundings.id());
+            let record = JobRecord { pause: held.pause, ..record };
             match cell.bucket.write(&keys::job(&held.job.name), &record, When::Absent).await {
                 Err(error) if !error.is_conflict() => return Err(error),
                 _ => {}
             }
         }
-        known.entry(id).or_insert((held.job.clone(), false)).1 |= held.cancelled;
+        let planned = known.entry(id).or_insert_with(|| admit(held.job.clone()));
+        planned.cancelled |= held.cancelled;
+        planned.pause = planned.pause.max(held.pause);
     }
-    let mut jobs = BTreeMap::new();
-    for (id, (job, cancelled)) in known {
-        if inbox::check(&job, cell).is_ok() {
-            jobs.insert(
-                id,
-                PlannedJob {
-                    cancelled,
-                    ..PlannedJob::new(job, verdict_log(id, head.revision.era))
-                },
-            );
-        }
-    }
-    Ok(jobs)
+    known.retain(|_, planned| inbox::check(&planned.job, cell).is_ok());
+    Ok(known)
 }
 
 fn holdings(answers: &Answers) -> impl Iterator<Item = &Slice> {
@@ -250,8 +240,9 @@ fn contradictory(answers: &Answers, finished: &BTreeMap<JobId, Ranges>) -> BTree
 
 /// Gives a worker back what it said that it holds.
 fn restore(plan: &mut Plan, status: &Status) {
-    let mut assignments =
-        status.holdings.as_ref().map(|slice| slice.assignments.clone()).unwrap_or_default();
+    let Some(Slice { mut assignments, tenants, shares, .. }) = status.holdings.clone() else {
+        return;
+    };
     assignments.retain(|_, assignment| !assignment.open.is_empty());
     for assignment in assignments.values_mut() {
         if !assignment.resources.fits_in(status.capacity) {
@@ -261,13 +252,9 @@ fn restore(plan: &mut Plan, status: &Status) {
             job.pool -= &assignment.open;
         }
     }
-    let log = PlannedLog {
-        worker: status.worker.clone(),
-        capacity: status.capacity,
-        standing: Standing::Live,
-        next_segment: status.next_segment,
-        damage: None,
-        assignments,
-    };
+    let (worker, reserved) = (status.worker.clone(), shares.allowed.clone());
+    let log = PlannedLog::new(worker, status.capacity, Standing::Live, status.next_segment);
+    let log = PlannedLog { assignments, shares, reserved, ..log };
+    plan.tenants.extend(tenants);
     plan.logs.insert(status.log, log);
 }

@@ -10,6 +10,7 @@ use bucket_layout::keys::{self, Key};
 use bucket_layout::plan::{Plan, Standing};
 use bucket_layout::report::Trouble;
 use bucket_layout::store::When;
+use bucket_layout::tenant::{Tenants, TenantsRecord};
 use bucket_layout::{BucketError, Flaw, LogId, WorkerName, WriteId, plan_object};
 use futures::{StreamExt, stream};
 use reporter::{Log, Statuses};
@@ -113,8 +114,10 @@ impl<'a> Leader<'a> {
             .readings
             .iter()
             .filter(|(log, it)| it.end == End::Sealed && !next.logs.contains_key(log));
-        let statuses = ended.map(|(&log, _)| keys::status(&self.cell.name, log));
-        delete(self.cell, read_requests.into_iter().chain(statuses).collect()).await;
+        let name = &self.cell.name;
+        let traces =
+            ended.flat_map(|(&it, _)| [keys::live_output(name, it), keys::status(name, it)]);
+        delete(self.cell, read_requests.into_iter().chain(traces).collect()).await;
         let trouble = self.trouble.take();
         self.write_capacity(Capacity {
             trouble,
@@ -195,12 +198,15 @@ impl<'a> Leader<'a> {
         );
         let mail = mail?;
         self.trouble = carried_out.trouble;
+        let has_jobs = !plan.jobs.is_empty() || !mail.requests.is_empty();
+        let tenants = if has_jobs { self.read_tenants().await? } else { None };
         let mut inputs = Inputs {
             now: surroundings.now(),
             seed: surroundings.id(),
             era: head.revision.era,
             timing: head.timing,
             requests: mail.requests,
+            tenants,
             statuses,
             silences,
             recently_lost: self.stopwatches.recently_lost(),
@@ -210,6 +216,17 @@ impl<'a> Leader<'a> {
         };
         inputs.readings = self.read_logs(plan, &inputs, is_first).await;
         Ok((inputs, mail.keys))
+    }
+
+    /// A damaged record changes nothing, and is reported.
+    async fn read_tenants(&mut self) -> Result<Option<Tenants>, BucketError> {
+        match self.cell.bucket.read::<TenantsRecord>(&keys::tenants()).await {
+            Err(error) if error.is_flaw() => {
+                self.trouble = Some(format!("{error}; `holdfast tenant set` starts it afresh"));
+                Ok(None)
+            }
+            record => Ok(Some(record?.map(|record| record.tenants).unwrap_or_default())),
+        }
     }
 
     async fn read_logs(

@@ -9,7 +9,9 @@ use arrow_array::{
     TimestampMicrosecondArray,
 };
 use bucket_layout::job::Outcome;
-use bucket_layout::{CellName, Digest, Flaw, JobId, JobName, LogId, SandboxId, WorkerName};
+use bucket_layout::{
+    CellName, Digest, Flaw, JobId, JobName, LogId, SandboxId, TenantName, WorkerName,
+};
 use jiff::Timestamp;
 
 /// A type that fills a column.
@@ -120,7 +122,7 @@ macro_rules! value {
     };
 }
 
-value!(String, CellName, JobName, WorkerName, JobId, LogId, SandboxId, Digest: StringArray,
+value!(String, CellName, JobName, TenantName, WorkerName, JobId, LogId, SandboxId, Digest: StringArray,
     |value| value.to_string(),
     |column, row| column.as_string_opt::<i32>()?.value(row).parse().ok());
 value!(Outcome: StringArray, |value| value.as_str(), |column, row| {

@@ -89,7 +89,15 @@ impl Verified {
         T::decode(&bytes.ok_or(Flaw::WrongKind)?)
     }
 
-    pub(crate) fn batches(&self) -> Result<Vec<RecordBatch>, Flaw> {
+    pub(crate) fn rows<T>(
+        &self,
+        read: impl Fn(&RecordBatch, usize) -> Result<T, Flaw> + Copy,
+    ) -> Result<Vec<T>, Flaw> {
+        let batches = self.batches()?;
+        batches.iter().flat_map(|it| (0..it.num_rows()).map(move |row| read(it, row))).collect()
+    }
+
+    fn batches(&self) -> Result<Vec<RecordBatch>, Flaw> {
         let metadata = Arc::new(self.metadata()?);
         let mut reader = guarded(|| {
             let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);

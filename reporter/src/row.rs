@@ -1,7 +1,8 @@
 //! One attempt at one task: a row of `reports/results/` or `reports/attempts/`.
 
 use bucket_layout::job::{Job, Outcome};
-use bucket_layout::{CellName, Digest, JobId, JobName, SandboxId, WorkerName};
+use bucket_layout::template::Template;
+use bucket_layout::{Blob, CellName, Digest, JobId, JobName, SandboxId, TenantName, WorkerName};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -9,9 +10,6 @@ use crate::columns::table;
 
 /// A row holds this much of each stream, so that a table of many stays quick to scan.
 pub const INLINE_OUTPUT_BYTES: usize = 64 << 10;
-
-/// Whom a job belongs to when it names nobody.
-const DEFAULT_TENANT: &str = "default";
 
 table! {
     /// The fields are the columns. They are only ever added, and then as optional ones.
@@ -42,7 +40,7 @@ table! {
         /// Whether the task wrote more than `stderr` holds.
         pub stderr_truncated: bool,
         /// Whom the job belongs to.
-        pub tenant: String,
+        pub tenant: TenantName,
         /// Where it ran.
         pub cell: CellName,
         /// Who ran it.
@@ -69,12 +67,28 @@ table! {
         pub stdout_blob: Option<Digest>,
         /// Names the exact bytes under `outputs/`, if `stderr` is not all of them.
         pub stderr_blob: Option<Digest>,
+        /// Names a tar of its `outputs` under `outputs/`, if any file matched.
+        pub files_blob: Option<Digest>,
+        /// The size of that tar.
+        pub files_bytes: Option<u64>,
+        /// Why its `outputs` are missing or incomplete.
+        pub files_error: Option<String>,
+        /// What its template was made from; for an image, the reference and the pinned digest.
+        pub image: Option<String>,
+        /// The job that this one retries.
+        pub retry_of: Option<JobId>,
     }
 }
 
 impl Row {
     /// The row of a task that has not run; a worker fills in the rest.
-    pub fn new(job: &Job, task: &str, task_index: u64, outcome: Outcome, at: Timestamp) -> Self {
+    pub fn new(
+        job: &Job,
+        template: &Template,
+        (task, task_index): (&str, u64),
+        outcome: Outcome,
+        at: Timestamp,
+    ) -> Self {
         Self {
             job: job.name.clone(),
             job_id: job.id,
@@ -88,11 +102,11 @@ impl Row {
             stdout_truncated: false,
             stderr: String::new(),
             stderr_truncated: false,
-            tenant: DEFAULT_TENANT.to_owned(),
+            tenant: job.terms.tenant.clone(),
             cell: job.cell.clone(),
             worker: None,
             accel: None,
-            template_digest: job.template.digest(),
+            template_digest: template.digest(),
             submitted_at: job.submitted_at,
             started_at: None,
             finished_at: at,
@@ -102,12 +116,39 @@ impl Row {
             sandbox_id: None,
             stdout_blob: None,
             stderr_blob: None,
+            files_blob: None,
+            files_bytes: None,
+            files_error: None,
+            image: Some(template.origin.clone()),
+            retry_of: job.retry_of.as_ref().map(|(_, id)| *id),
         }
     }
 
-    /// The outputs that are stored beside the row.
-    pub fn blobs(&self) -> impl Iterator<Item = Digest> + use<> {
-        self.stdout_blob.into_iter().chain(self.stderr_blob)
+    /// What is stored beside the row: standard output, standard error and files.
+    pub fn blobs(&self) -> [Option<Digest>; 3] {
+        [self.stdout_blob, self.stderr_blob, self.files_blob]
+    }
+
+    /// The tar of its `outputs`.
+    pub fn files(&self) -> Option<Blob> {
+        Some(Blob { digest: self.files_blob?, bytes: self.files_bytes? })
+    }
+
+    /// What the attempt used, without anything that the task was given or gave back.
+    pub fn stripped(self) -> Self {
+        let (task, reason, stdout, stderr) = Default::default();
+        let (stdout_blob, stderr_blob, files_blob, files_error) = Default::default();
+        Self {
+            task,
+            reason,
+            stdout,
+            stderr,
+            stdout_blob,
+            stderr_blob,
+            files_blob,
+            files_error,
+            ..self
+        }
     }
 }
 
@@ -123,15 +164,19 @@ pub struct Captured {
 }
 
 impl Captured {
-    /// Cuts between characters, never through one.
-    pub fn of(bytes: &[u8]) -> Self {
-        let is_continuation = |at: &usize| bytes.get(*at).is_some_and(|byte| byte & 0xc0 == 0x80);
-        let limit = bytes.len().min(INLINE_OUTPUT_BYTES);
+    /// So much of a stream's start is needed, to cut between characters and never through one.
+    pub const START_BYTES: usize = INLINE_OUTPUT_BYTES + 1;
+
+    /// Of a stream that begins with `start`.
+    pub fn of(start: &[u8], whole: Blob) -> Self {
+        let is_continuation = |at: &usize| start.get(*at).is_some_and(|byte| byte & 0xc0 == 0x80);
+        let limit = start.len().min(INLINE_OUTPUT_BYTES);
         let cut =
             (limit.saturating_sub(3)..=limit).rfind(|at| !is_continuation(at)).unwrap_or(limit);
-        let text = String::from_utf8_lossy(&bytes[..cut]).into_owned();
-        let blob = (text.as_bytes() != bytes).then(|| Digest::of(bytes));
-        Self { text, truncated: cut < bytes.len(), blob }
+        let text = String::from_utf8_lossy(&start[..cut]).into_owned();
+        let truncated = (cut as u64) < whole.bytes;
+        let blob = (truncated || text.as_bytes() != start).then_some(whole.digest);
+        Self { text, truncated, blob }
     }
 }
 
@@ -139,15 +184,19 @@ impl Captured {
 mod tests {
     use super::*;
 
+    fn capture(stream: &[u8]) -> Captured {
+        Captured::of(&stream[..stream.len().min(Captured::START_BYTES)], Blob::of(stream))
+    }
+
     #[test]
     fn short_text_needs_no_blob() {
         let expected = Captured { text: "héllo\0".to_owned(), truncated: false, blob: None };
-        assert_eq!(Captured::of("héllo\0".as_bytes()), expected);
+        assert_eq!(capture("héllo\0".as_bytes()), expected);
     }
 
     #[test]
     fn binary_output_keeps_its_exact_bytes_beside_the_row() {
-        let captured = Captured::of(b"a\xffb");
+        let captured = capture(b"a\xffb");
         assert_eq!((captured.text.as_str(), captured.truncated), ("a\u{fffd}b", false));
         assert_eq!(captured.blob, Some(Digest::of(b"a\xffb")));
     }
@@ -155,7 +204,7 @@ mod tests {
     #[test]
     fn long_text_is_cut_between_characters() {
         let text = "€".repeat(INLINE_OUTPUT_BYTES);
-        let captured = Captured::of(text.as_bytes());
+        let captured = capture(text.as_bytes());
         assert_eq!(captured.text, "€".repeat(INLINE_OUTPUT_BYTES / 3));
         assert!(captured.truncated && captured.blob.is_some());
     }

@@ -6,12 +6,12 @@ use bucket_layout::store::When;
 use bucket_layout::{Bucket, BucketError, CellName, Flaw, LogId};
 use bytes::Bytes;
 
-use crate::columns::{batch, column};
+use crate::columns::batch;
 use crate::file::{self, Verified};
 use crate::row::Row;
 
 /// Writers stop at a small part of this.
-const MAX_SEGMENT_BYTES: u64 = 256 << 20;
+pub const MAX_REPORT_BYTES: u64 = 256 << 20;
 
 /// A seal has no rows, and takes a few KiB.
 const MAX_SEAL_BYTES: u64 = 32 << 10;
@@ -38,19 +38,8 @@ impl Segment {
 
     /// Its accepted results.
     pub fn rows(&self) -> Result<Vec<Row>, Flaw> {
-        let batches = self.file.batches()?;
-        let rows =
-            batches.iter().flat_map(|it| (0..it.num_rows()).map(move |row| Row::at(it, row)));
-        rows.collect()
+        self.file.rows(Row::at)
     }
-}
-
-/// Lays out a file of attempts that are not results. Each says whether it was *superseded*: it
-/// would have been the result, had its worker not been declared lost.
-pub fn encode_attempts(attempts: Vec<(Row, bool)>) -> Bytes {
-    let (rows, superseded): (Vec<Row>, Vec<bool>) = attempts.into_iter().unzip();
-    let columns = Row::columns(&rows).into_iter().chain([column("superseded", superseded.iter())]);
-    file::encode(&batch(columns), &Manifest::default())
 }
 
 /// One result log in a bucket.
@@ -73,7 +62,7 @@ impl Log<'_> {
     /// Reads a segment, if it exists.
     pub async fn read(self, number: u32) -> Result<Option<Segment>, BucketError> {
         let key = self.key(number);
-        let object = self.bucket.get(&key, MAX_SEGMENT_BYTES).await?;
+        let object = self.bucket.get(&key, MAX_REPORT_BYTES).await?;
         object.map(|object| Segment::decode(object.bytes).map_err(|flaw| flaw.at(&key))).transpose()
     }
 

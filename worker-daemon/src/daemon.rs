@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::heartbeat::Heartbeat;
 use crate::reconcile::Reconciler;
 use crate::state::{Identity, State};
-use crate::{Worker, WorkerError, introduce, poll, upload};
+use crate::{Worker, WorkerError, introduce, live, poll, upload};
 
 /// Far above a busy worker's needs, and low enough that a thousand cannot swamp a store.
 const MAX_REQUESTS_PER_SECOND: u32 = 100;
@@ -77,6 +77,7 @@ pub async fn run(mut worker: Worker, stop: CancellationToken) -> Result<(), Work
             biased;
             never = poll::keep_polling(&daemon) => match never {},
             never = upload::keep_uploading(&daemon) => match never {},
+            never = live::keep_showing(&daemon) => match never {},
             refusal = heartbeat.keep_beating() => Err::<(), _>(refusal),
         }
     };

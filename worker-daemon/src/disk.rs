@@ -14,6 +14,12 @@ pub trait Disk: Send + Sync {
     /// Creates or replaces a file.
     fn write(&self, name: &str, bytes: &[u8]) -> io::Result<()>;
 
+    /// Creates or replaces a file, with the content of another that will not change.
+    fn link(&self, name: &str, source: &Path) -> io::Result<()>;
+
+    /// Where a file can be read from.
+    fn path(&self, name: &str) -> PathBuf;
+
     /// Makes a file's bytes durable.
     fn sync(&self, name: &str) -> io::Result<()>;
 
@@ -59,6 +65,16 @@ impl Disk for LocalDisk {
         fs::write(self.path.join(name), bytes)
     }
 
+    fn link(&self, name: &str, source: &Path) -> io::Result<()> {
+        self.remove(name)?;
+        let path = self.path(name);
+        fs::hard_link(source, &path).or_else(|_| fs::copy(source, &path).map(drop))
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+
     fn sync(&self, name: &str) -> io::Result<()> {
         File::open(self.path.join(name))?.sync_data()
     }
@@ -92,7 +108,7 @@ impl Disk for LocalDisk {
 }
 
 /// Maps a file that will not be written again.
-pub(crate) fn map(path: &Path) -> io::Result<Bytes> {
+fn map(path: &Path) -> io::Result<Bytes> {
     // SAFETY: the folder is locked and private, and its files are replaced only by rename, so the
     // mapped one neither changes nor shrinks.
     Ok(Bytes::from_owner(unsafe { Mmap::map(&File::open(path)?) }?))

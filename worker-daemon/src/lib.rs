@@ -1,6 +1,6 @@
 //! Runs what a cell's plan gives one worker, whatever becomes of the planner or the bucket.
 //!
-//! Four loops share one `State` and never wait for each other:
+//! Five loops share one `State` and never wait for each other:
 //!
 //! | Loop | From | To |
 //! |---|---|---|
@@ -8,6 +8,7 @@
 //! | `reconcile` | the slice | sandboxes, and then the spool |
 //! | `upload` | the spool | the result log |
 //! | `heartbeat` | the state | the status |
+//! | `live` | running sandboxes | their latest output |
 //!
 //! Every fact is in the state folder before anything depends on it, so a crash at any line leaves
 //! just another state to start from.
@@ -16,10 +17,12 @@ mod daemon;
 mod disk;
 mod heartbeat;
 mod introduce;
+mod live;
 mod poll;
 mod qemu;
 mod reconcile;
 mod sandboxes;
+mod secrets;
 mod state;
 mod upload;
 
@@ -27,13 +30,15 @@ use std::io;
 use std::sync::Arc;
 
 use bucket_layout::store::ProbeError;
+use bucket_layout::tenant::Grants;
 use bucket_layout::{Bucket, BucketError, CellName, JobId, Resources, Surroundings, WorkerName};
 
 pub use daemon::run;
 pub use disk::{Disk, LocalDisk};
 pub use qemu::QemuSandboxes;
 pub use sandbox::{Ending, RunError};
-pub use sandboxes::{Exit, Output, Sandboxes};
+pub use sandboxes::{Attachment, Exit, Launch, Output, Sandboxes};
+pub use secrets::{SecretError, Secrets};
 
 /// All that a worker is given.
 #[derive(Clone)]
@@ -59,6 +64,10 @@ pub struct Config {
     pub name: WorkerName,
     /// What its sandboxes may reserve together.
     pub capacity: Resources,
+    /// The secrets that its sandboxes can be given.
+    pub secrets: Grants,
+    /// The most that it keeps of layers, kernels and inputs.
+    pub max_cache_bytes: u64,
     /// With this much waiting to be uploaded, it starts nothing more.
     pub max_spool_bytes: u64,
     /// It is part of a command that waits for this job. It starts no other, and when it stops it

@@ -1,78 +1,115 @@
 //! Sandboxes as real VMs.
 
-mod images;
+mod outputs;
+mod parts;
 
-use std::io;
 use std::path::Path;
+use std::{fs, io};
 
 use async_trait::async_trait;
-use bucket_layout::template::Template;
-use bucket_layout::{Bucket, Resources, SandboxId, Task, keys};
-use sandbox::{Command, Hypervisor, Machine, RunError};
+use bucket_layout::live::Tail;
+use bucket_layout::part::Part;
+use bucket_layout::{Blob, Bucket, SandboxId};
+use sandbox::{Collect, Command, Hypervisor, Inputs, Machine, RunError};
 use tokio_util::sync::CancellationToken;
 
-use crate::disk::map;
-use crate::sandboxes::{Exit, Output, Sandboxes};
-use images::Images;
+use crate::Secrets;
+use crate::sandboxes::{Exit, Launch, Sandboxes};
+use parts::Parts;
 
-/// A hypervisor, and the templates that it boots.
+/// A hypervisor, and all that it gives its guests.
 pub struct QemuSandboxes {
     hypervisor: Hypervisor,
-    images: Images,
+    parts: Parts,
+    secrets: Secrets,
 }
 
 impl QemuSandboxes {
-    /// Keeps templates in `images`, which no other process may use.
-    pub fn new(hypervisor: Hypervisor, images: &Path) -> io::Result<Self> {
-        Ok(Self { hypervisor, images: Images::open(images)? })
+    /// Keeps parts in `cache`, which no other process may use.
+    pub fn new(hypervisor: Hypervisor, cache: &Path, secrets: Secrets) -> io::Result<Self> {
+        Ok(Self { hypervisor, parts: Parts::open(cache)?, secrets })
+    }
+
+    /// As [`Sandboxes::run`], with a choice of which files the exit holds.
+    pub async fn run_collecting(
+        &self,
+        id: SandboxId,
+        launch: Launch,
+        collect: Collect,
+        stop: CancellationToken,
+    ) -> Result<Exit, RunError> {
+        if !launch.parts().all(|part| self.parts.touch(part.blob)) {
+            return Err(RunError::Host("some of the files that it boots have gone".to_owned()));
+        }
+        let Launch { template, resources, task, terms, inputs } = launch;
+        let path = |part: &Part| self.parts.path(part.blob);
+        let machine = Machine {
+            kernel: path(&template.kernel.image),
+            modules: path(&template.kernel.modules),
+            boot_digest: template.kernel.digest().to_string(),
+            layers: template.layers.iter().map(path).collect(),
+            digest: template.digest().to_string(),
+            env: template.defaults.env.clone(),
+            workdir: template.defaults.workdir.clone(),
+            user: template.defaults.user.clone(),
+            warm: template.warm.clone(),
+            cpus: resources.cpus.0,
+            memory_mib: resources.memory.0,
+            disk_mib: task.disk.0,
+        };
+        let command = Command {
+            argv: template.defaults.argv(&task),
+            env: task.env,
+            stdin: task.stdin.into_bytes(),
+            files: task.files.into_iter().map(|(path, text)| (path, text.into_bytes())).collect(),
+            timeout: task.timeout,
+            workdir: task.workdir,
+            user: task.user,
+            secrets: self.secrets.values(&terms).map_err(RunError::Host)?,
+            inputs: inputs.map(|it| Inputs { image: path(&it.part), places: it.places }),
+            collect,
+            network: terms.network,
+        };
+        outputs::collect(self.hypervisor.run(&id.to_string(), &machine, command, stop).await?).await
     }
 }
 
 #[async_trait]
 impl Sandboxes for QemuSandboxes {
-    async fn fetch(&self, template: &Template, bucket: &Bucket) -> Result<(), String> {
-        for blob in template.blobs() {
-            self.images.fetch(bucket, &keys::template_blob(template, blob.digest), blob).await?;
-        }
-        Ok(())
+    async fn fetch(&self, part: Part, bucket: &Bucket) -> Result<(), String> {
+        self.parts.fetch(part, bucket).await.map_err(|error| error.to_string())
+    }
+
+    fn cached(&self) -> io::Result<Vec<Blob>> {
+        self.parts.list()
+    }
+
+    fn evict(&self, blob: Blob) -> io::Result<()> {
+        fs::remove_file(self.parts.path(blob))
     }
 
     async fn run(
         &self,
         id: SandboxId,
-        template: &Template,
-        resources: Resources,
-        task: Task,
+        launch: Launch,
         stop: CancellationToken,
     ) -> Result<Exit, RunError> {
-        if !template.blobs().iter().all(|blob| self.images.has(*blob)) {
-            return Err(RunError::Host(format!(
-                "the files of template {} have gone",
-                template.name
-            )));
-        }
-        let machine = Machine {
-            digest: template.digest().to_string(),
-            kernel: self.images.path(template.kernel),
-            modules: self.images.path(template.modules),
-            image: self.images.path(template.image),
-            env: template.env.clone(),
-            warm: template.warm.clone(),
-            cpus: resources.cpus.0,
-            memory_mib: resources.memory.0,
+        let collect = match &launch.task.outputs[..] {
+            [] => Collect::Nothing,
+            globs => Collect::Globs(globs.to_vec()),
         };
-        let command = Command {
-            argv: task.command,
-            env: task.env,
-            stdin: task.stdin.into_bytes(),
-            files: task.files.into_iter().map(|(path, text)| (path, text.into_bytes())).collect(),
-            timeout: task.timeout,
-        };
-        collect(self.hypervisor.run(&id.to_string(), &machine, command, stop).await?)
+        self.run_collecting(id, launch, collect, stop).await
+    }
+
+    fn tails(&self, id: SandboxId, after: [u64; 2], max_bytes: u64) -> [Tail; 2] {
+        let paths = self.hypervisor.output_paths(&id.to_string());
+        let Ok((stdout, stderr)) = paths else { return Default::default() };
+        [(stdout, after[0]), (stderr, after[1])]
+            .map(|(path, after)| outputs::tail(&path, after, max_bytes).unwrap_or_default())
     }
 
     async fn adopt(&self, id: SandboxId, stop: CancellationToken) -> Result<Exit, RunError> {
-        collect(self.hypervisor.adopt(&id.to_string(), stop).await?)
+        outputs::collect(self.hypervisor.adopt(&id.to_string(), stop).await?).await
     }
 
     fn list(&self) -> io::Result<Vec<SandboxId>> {
@@ -82,23 +119,4 @@ impl Sandboxes for QemuSandboxes {
     async fn release(&self, id: SandboxId) -> io::Result<()> {
         self.hypervisor.release(&id.to_string()).await
     }
-}
-
-fn collect(exit: sandbox::Exit) -> Result<Exit, RunError> {
-    let output = |output: sandbox::Output| match map(&output.path) {
-        Ok(bytes) => Ok(Output { bytes, truncated: output.truncated }),
-        Err(error) => {
-            Err(RunError::Lost(format!("cannot read {}: {error}", output.path.display())))
-        }
-    };
-    Ok(Exit {
-        ending: exit.ending,
-        stdout: output(exit.stdout)?,
-        stderr: output(exit.stderr)?,
-        accel: exit.accel.to_string(),
-        started_at: exit.started_at.try_into().unwrap_or_default(),
-        duration: exit.duration,
-        cpu_used: exit.cpu_used,
-        peak_memory_bytes: Some(exit.peak_memory_bytes).filter(|&bytes| bytes > 0),
-    })
 }

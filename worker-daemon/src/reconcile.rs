@@ -1,16 +1,20 @@
 //! Makes the sandboxes match the slice. It acts on the state, never on the event that woke it.
 
 mod bench;
+mod cache;
 mod conclude;
-mod fetch;
+mod fair;
+mod lists;
+mod setback;
+mod start;
+mod supply;
 mod turns;
 
 use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
-use bucket_layout::report::{RunningTask, Trouble};
-use bucket_layout::{JobId, SandboxId};
+use bucket_layout::{Blob, JobId, SandboxId};
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
@@ -19,11 +23,12 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use crate::daemon::Daemon;
-use crate::state::{Entry, Event, Running, State};
+use crate::state::{Entry, Event, State};
 use crate::{Exit, WorkerError};
 use bench::Bench;
 use conclude::{Conclusion, conclude};
-use fetch::{Fetched, Stock};
+use lists::{Fetched, Lists};
+use supply::Supply;
 use turns::Turns;
 
 /// Between tries of a disk that has refused a write.
@@ -32,7 +37,8 @@ const DISK_RETRY: Duration = Duration::from_secs(1);
 /// Something that was under way, and is over.
 enum Done {
     Sandbox { id: SandboxId, was_adopted: bool, end: Box<Result<Exit, RunError>> },
-    Fetch(JobId, Result<Fetched, String>),
+    List(JobId, Fetched),
+    Part(Blob, Result<(), String>),
     Release,
 }
 
@@ -42,7 +48,8 @@ pub(crate) struct Reconciler<'a> {
     stops: BTreeMap<SandboxId, CancellationToken>,
     /// Sandboxes that are over, and stay until the disk takes their spool entry.
     concluded: BTreeMap<SandboxId, Conclusion>,
-    stock: Stock,
+    lists: Lists,
+    supply: Supply,
     bench: Bench,
     turns: Turns,
     disk_retry: Instant,
@@ -53,16 +60,16 @@ impl<'a> Reconciler<'a> {
     /// Takes over the sandboxes that the state folder knows of, and removes any other.
     pub(crate) fn adopting(daemon: &'a Daemon) -> io::Result<Self> {
         let sandboxes = &*daemon.worker.sandboxes;
-        let (under_way, stops, concluded, bench, turns) = Default::default();
-        let stock = Stock::open(&daemon.worker)?;
+        let (under_way, stops, concluded, bench) = Default::default();
         let mut this = Self {
             daemon,
             under_way,
             stops,
             concluded,
-            stock,
+            lists: Lists::open(&daemon.worker)?,
+            supply: Supply::open(&daemon.worker),
             bench,
-            turns,
+            turns: Turns::new(),
             disk_retry: Instant::now(),
             despair: None,
         };
@@ -127,15 +134,14 @@ impl<'a> Reconciler<'a> {
                     &daemon.worker.surroundings,
                 );
                 if let Err(RunError::Host(cause)) = &*end {
-                    self.stock.doubt_template(job);
+                    self.supply.take_stock(&daemon.worker);
                     let is_alone = daemon.worker.config.embedded_for.is_some();
                     self.despair = self.bench.cause().filter(|_| is_alone).map(|_| cause.clone());
                 }
                 self.concluded.insert(id, conclude(&daemon.worker, id, running, *end, blame));
             }
-            Done::Fetch(job, fetched) => {
-                self.stock.take_in(&daemon.worker, &mut state, job, fetched)
-            }
+            Done::List(job, fetched) => self.lists.take_in(&daemon.worker, &mut state, job, fetched),
+            Done::Part(blob, fetched) => self.supply.take_in(&daemon.worker, blob, fetched),
             Done::Release => {}
         }
     }
@@ -155,23 +161,22 @@ impl<'a> Reconciler<'a> {
         let _ = self.report_concluded(&mut state).and_then(|()| self.give_back(&mut state));
         self.stop_cancelled(&state);
         state.troubles.bench = self.bench.cause();
-        self.stock.survey(&daemon.worker, &mut state);
-        let _ = self.start_what_fits(&mut state);
-        for (job, fetch) in self.stock.fetches(&daemon.worker, &state) {
-            self.under_way.push(fetch.map(move |fetched| Done::Fetch(job, fetched)).boxed());
-        }
+        let made_way = self.turns.makes_way_until();
+        self.start_and_fetch(&mut state);
 
         let troubles = state.troubles(&daemon.worker.config);
         for trouble in troubles.iter().filter(|trouble| !before.0.contains(trouble)) {
             tracing::warn!("this worker {trouble}");
         }
-        if troubles != before.0 {
+        if troubles != before.0 || self.turns.makes_way_until() > made_way {
             daemon.wake.heartbeat_now.notify_one();
         } else if state.running().len() != before.1 || before.2 > 0 {
             daemon.wake.heartbeat_soon.notify_one();
         }
         let disk = state.troubles.disk.as_ref().map(|_| self.disk_retry);
-        [disk, self.bench.rests_until(), self.stock.next_retry()].into_iter().flatten().min()
+        let lists = self.lists.setbacks().map(|(_, setback)| setback.waits_until());
+        let (bench, way) = (self.bench.rests_until(), self.turns.makes_way_until());
+        [disk, bench, way, self.supply.next_retry()].into_iter().chain(lists).flatten().min()
     }
 
     fn report_concluded(&mut self, state: &mut State) -> io::Result<()> {
@@ -186,11 +191,7 @@ impl<'a> Reconciler<'a> {
                     } else {
                         Duration::ZERO
                     };
-                    state.report(
-                        entry,
-                        outputs.each_ref().map(Option::as_ref),
-                        Instant::now() + wait,
-                    )?;
+                    state.report(entry, outputs, Instant::now() + wait)?;
                     self.daemon.wake.upload.notify_one();
                 }
             }
@@ -215,7 +216,7 @@ impl<'a> Reconciler<'a> {
             Some(Entry { log: state.journal().log, assignment: id, job: assignment.job, event })
         });
         for entry in entries.collect::<Vec<_>>() {
-            state.report(&entry, [None; 2], Instant::now())?;
+            state.report(&entry, &Default::default(), Instant::now())?;
             self.bench.note_give_back(entry.job);
             self.daemon.wake.upload.notify_one();
         }
@@ -227,39 +228,6 @@ impl<'a> Reconciler<'a> {
         for (id, _) in state.running().iter().filter(|(_, it)| is_cancelled(state, it.job.id)) {
             self.stops.get(id).inspect(|stop| stop.cancel());
         }
-    }
-
-    fn start_what_fits(&mut self, state: &mut State) -> io::Result<()> {
-        let worker = &self.daemon.worker;
-        if self.bench.rests_until().is_some()
-            || state.troubles(&worker.config).iter().any(Trouble::stops_starts)
-        {
-            return Ok(());
-        }
-        while let Some(next) = self.turns.next(&worker.config, state, &self.stock) {
-            let Some(task) = self.stock.task(worker, next.job.id, next.position) else { continue };
-            let (id, job, resources) = (worker.surroundings.id(), next.job, next.resources);
-            let running = Running {
-                log: state.journal().log,
-                job: job.clone(),
-                task: RunningTask {
-                    assignment: next.assignment,
-                    job: job.id,
-                    position: next.position,
-                    history: next.history,
-                    resources,
-                },
-                task_id: task.id.clone(),
-                task_index: task.index,
-            };
-            state.begin(id, running)?;
-            let stop = self.stops.entry(id).or_default().clone();
-            self.under_way.push(Box::pin(async move {
-                let end = worker.sandboxes.run(id, &job.template, resources, task, stop).await;
-                Done::Sandbox { id, was_adopted: false, end: end.into() }
-            }));
-        }
-        Ok(())
     }
 
     /// If this fails, the next start of the daemon finds the sandbox an orphan.

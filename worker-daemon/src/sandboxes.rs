@@ -1,11 +1,16 @@
 //! What a worker needs of its VMs: QEMU's, or the simulation's.
 
 use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bucket_layout::job::Inputs;
+use bucket_layout::live::Tail;
+use bucket_layout::part::Part;
 use bucket_layout::template::Template;
-use bucket_layout::{Bucket, Resources, SandboxId, Task};
+use bucket_layout::{Blob, Bucket, Resources, SandboxId, Task, Terms};
 use bytes::Bytes;
 use jiff::Timestamp;
 use sandbox::{Ending, RunError};
@@ -14,18 +19,25 @@ use tokio_util::sync::CancellationToken;
 /// Sandboxes outlive the daemon, and each keeps its [`Exit`] until it is released.
 #[async_trait]
 pub trait Sandboxes: Send + Sync {
-    /// Gets a template onto this host. If it is there already, the bucket is not asked.
-    async fn fetch(&self, template: &Template, bucket: &Bucket) -> Result<(), String>;
+    /// Gets a part onto this host. If it is there already, the bucket is not asked.
+    async fn fetch(&self, part: Part, bucket: &Bucket) -> Result<(), String>;
+
+    /// The parts on this host, from the least recently used.
+    fn cached(&self) -> io::Result<Vec<Blob>>;
+
+    /// Removes a part from this host.
+    fn evict(&self, blob: Blob) -> io::Result<()>;
 
     /// Runs a task in a fresh VM until it ends or is stopped. Dropping the future leaves it running.
     async fn run(
         &self,
         id: SandboxId,
-        template: &Template,
-        resources: Resources,
-        task: Task,
+        launch: Launch,
         stop: CancellationToken,
     ) -> Result<Exit, RunError>;
+
+    /// What a sandbox has printed after so many bytes of each stream; at most the last `max_bytes`.
+    fn tails(&self, id: SandboxId, after: [u64; 2], max_bytes: u64) -> [Tail; 2];
 
     /// Takes over a sandbox. [`RunError::Host`] means that its task never started.
     async fn adopt(&self, id: SandboxId, stop: CancellationToken) -> Result<Exit, RunError>;
@@ -37,6 +49,28 @@ pub trait Sandboxes: Send + Sync {
     async fn release(&self, id: SandboxId) -> io::Result<()>;
 }
 
+/// All that one attempt at a task needs. Its parts are on this host.
+#[derive(Debug, Clone)]
+pub struct Launch {
+    /// What it boots.
+    pub template: Arc<Template>,
+    /// The size of its VM.
+    pub resources: Resources,
+    /// What it runs.
+    pub task: Task,
+    /// Its job's.
+    pub terms: Terms,
+    /// Its job's.
+    pub inputs: Option<Inputs>,
+}
+
+impl Launch {
+    /// Every part that it needs.
+    pub fn parts(&self) -> impl Iterator<Item = &Part> {
+        self.template.parts().chain(self.inputs.as_ref().map(|inputs| &inputs.part))
+    }
+}
+
 /// A task that is over, however it went.
 #[derive(Debug, Clone)]
 pub struct Exit {
@@ -46,6 +80,10 @@ pub struct Exit {
     pub stdout: Output,
     /// Its standard error.
     pub stderr: Output,
+    /// A tar of its `outputs`, if any file matched.
+    pub files: Option<Attachment>,
+    /// Why those are missing or incomplete.
+    pub files_trouble: Option<String>,
     /// `kvm` or `tcg`.
     pub accel: String,
     /// By this host's clock.
@@ -59,10 +97,21 @@ pub struct Exit {
 }
 
 /// One stream of a task's output.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub struct Output {
+    /// As much of its start as [`reporter::Captured`] needs.
+    pub start: Bytes,
     /// The exact bytes.
-    pub bytes: Bytes,
+    pub whole: Attachment,
     /// Whether the task wrote more.
     pub truncated: bool,
+}
+
+/// A file that a task left, of any size. It is there until its sandbox is released.
+#[derive(Debug, Clone)]
+pub struct Attachment {
+    /// Where it is.
+    pub path: PathBuf,
+    /// What it holds.
+    pub blob: Blob,
 }

@@ -9,17 +9,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use bucket_layout::head::{Head, Timing};
+use bucket_layout::job::History;
 use bucket_layout::plan::{Assignment, Slice};
 use bucket_layout::plan_object::VerifiedSlice;
 use bucket_layout::report::Manifest;
 use bucket_layout::{AssignmentId, JobId, LogId, Ranges, Record, SandboxId};
-use bytes::Bytes;
 use tokio::time::Instant;
 
 use crate::Worker;
 pub(crate) use folder::{File, Folder};
 pub(crate) use records::{Entry, Event, Identity, Journal, Progress, Running};
-pub(crate) use spool::{Spool, Spooled};
+pub(crate) use spool::{Attachments, Spool, Spooled};
 pub(crate) use status::Troubles;
 
 pub(crate) struct State {
@@ -136,6 +136,12 @@ impl State {
         &self.progress.unsettled(id, assignment) - &running.collect()
     }
 
+    /// A task's past, as the plan and this worker know it.
+    pub(crate) fn history(&self, id: AssignmentId, position: u32) -> History {
+        let assignment = self.slice.as_ref().and_then(|slice| slice.assignments.get(&id));
+        assignment.map(|it| self.progress.histories(id, it).of(position)).unwrap_or_default()
+    }
+
     pub(crate) fn queued(&self, job: JobId) -> u64 {
         let of_job = self.assignments().filter(|(_, assignment)| assignment.job == job);
         of_job.map(|(id, assignment)| self.waiting(id, assignment).len()).sum()
@@ -190,7 +196,7 @@ impl State {
     pub(crate) fn report(
         &mut self,
         entry: &Entry,
-        outputs: [Option<&Bytes>; 2],
+        outputs: &Attachments,
         due: Instant,
     ) -> io::Result<()> {
         self.writing(|Self { spool, folder, .. }| {

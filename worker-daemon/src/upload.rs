@@ -9,13 +9,16 @@ use std::io;
 
 use bucket_layout::report::{Manifest, Origin, Settlement};
 use bucket_layout::store::When;
-use bucket_layout::{BucketError, Digest, Ranges, keys};
-use reporter::{Row, encode_attempts};
+use bucket_layout::{BucketError, Digest, JobId, Ranges, keys};
+use reporter::{Attempt, Row};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::daemon::Daemon;
 use crate::introduce::confirm_bucket;
 use crate::state::{Entry, Event, Recovery, Spooled, State};
+
+/// Above this, asking whether an object exists is much cheaper than sending it again.
+const LARGE_BYTES: u64 = 16 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum UploadError {
@@ -110,20 +113,12 @@ async fn upload_oldest(daemon: &Daemon) -> Result<(), UploadError> {
         return Ok(meet(daemon, &Manifest::seal())?);
     }
 
-    for Spooled { number, entry, .. } in &batch {
-        let blobs = entry.row().map_or([None; 2], |row| [row.stdout_blob, row.stderr_blob]);
-        for (stream, digest) in (0..).zip(blobs) {
-            let output = daemon.state().spool().output(*number, stream)?;
-            if let Some((digest, bytes)) = digest.zip(output) {
-                bucket.put(&keys::output(entry.job, digest), bytes, When::Always).await?;
-            }
-        }
+    for spooled in &batch {
+        upload_attachments(daemon, spooled).await?;
     }
-    if !sorted.attempts.is_empty() {
-        let file = encode_attempts(sorted.attempts);
-        bucket
-            .put(&keys::attempts(log.cell, log.id, Digest::of(&file)), file, When::Always)
-            .await?;
+    for (job, attempts) in sorted.attempts {
+        let file = Attempt::encode(attempts);
+        bucket.put(&keys::attempts(log.cell, job, Digest::of(&file)), file, When::Always).await?;
     }
     if sorted.settled.is_empty() {
         // An earlier try may have made a segment of these, before the plan let go of them.
@@ -138,6 +133,20 @@ async fn upload_oldest(daemon: &Daemon) -> Result<(), UploadError> {
     let created = log.create(number, manifest, &sorted.results).await;
     daemon.state().doubts_log |= created.as_ref().is_err_and(BucketError::is_flaw);
     Ok(meet(daemon, &created?)?)
+}
+
+async fn upload_attachments(daemon: &Daemon, spooled: &Spooled) -> Result<(), UploadError> {
+    let (bucket, Some(row)) = (&daemon.worker.bucket, spooled.entry.row()) else { return Ok(()) };
+    for (stream, digest) in (0..).zip(row.blobs()) {
+        let Some(key) = digest.map(|digest| keys::output(row.job_id, digest)) else { continue };
+        let Some(path) = daemon.state().spool().output(spooled.number, stream)? else { continue };
+        // An earlier try may have got this far, and failed only later.
+        let is_large = row.files().is_some_and(|it| Some(it.digest) == digest && it.bytes > LARGE_BYTES);
+        if !(is_large && bucket.has(&key).await?) {
+            bucket.put_file(&key, &path).await?;
+        }
+    }
+    Ok(())
 }
 
 /// Results leave the disk once they are uploaded, so they must not go into a bucket that has been
@@ -192,8 +201,7 @@ fn origin(batch: &[Spooled]) -> Option<Origin> {
 struct Sorted {
     settled: Vec<Settlement>,
     results: Vec<Row>,
-    /// With whether each is superseded.
-    attempts: Vec<(Row, bool)>,
+    attempts: BTreeMap<JobId, Vec<Attempt>>,
 }
 
 fn sort(state: &State, batch: &[Spooled]) -> Sorted {
@@ -210,8 +218,11 @@ fn sort(state: &State, batch: &[Spooled]) -> Sorted {
                 settlement.tally.add(row.outcome, 1);
                 sorted.results.push(Row::clone(row));
             }
-            Event::Result { row, .. } => sorted.attempts.push((Row::clone(row), true)),
-            Event::Loss { row, .. } => sorted.attempts.push((Row::clone(row), false)),
+            Event::Result { row, .. } | Event::Attempt { row, .. } => {
+                let superseded = matches!(entry.event, Event::Result { .. });
+                let attempt = Attempt { row: Row::clone(row), superseded };
+                sorted.attempts.entry(entry.job).or_default().push(attempt);
+            }
             Event::GiveBack { positions, histories } => {
                 settlement.given_back |= &held(state, entry, positions);
                 settlement.histories.merge(histories);

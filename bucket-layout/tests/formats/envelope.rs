@@ -4,10 +4,13 @@ use std::fmt::Debug;
 
 use holdfast_bucket_layout::head::Head;
 use holdfast_bucket_layout::job::{FinishedJob, JobRecord, Outcome, Stage};
+use holdfast_bucket_layout::live::{LiveOutput, LiveTask, Tail};
+use holdfast_bucket_layout::part::PartRecord;
 use holdfast_bucket_layout::plan::Plan;
 use holdfast_bucket_layout::report::{Manifest, NameClaim, Status};
 use holdfast_bucket_layout::request::Request;
-use holdfast_bucket_layout::template::TemplateRecord;
+use holdfast_bucket_layout::template::{Build, Catalogue, TemplateRecord};
+use holdfast_bucket_layout::tenant::TenantsRecord;
 use holdfast_bucket_layout::{Digest, Flaw, Ranges, Record};
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -54,7 +57,13 @@ pub(crate) fn behaves_as_a_record<T: Record + PartialEq + Debug>(kind: &[u8; 4],
 }
 
 fn finished_job() -> FinishedJob {
-    FinishedJob { id: id(2), era: 1, finished_at: samples::time(), results: samples::results() }
+    FinishedJob {
+        id: id(2),
+        era: 1,
+        finished_at: samples::time(),
+        results: samples::results(),
+        removed: false,
+    }
 }
 
 fn is_malformed<T: Record>(stored: &[u8]) -> bool {
@@ -72,12 +81,17 @@ fn what_planners_write_behaves_as_records() {
 #[test]
 fn what_clients_write_behaves_as_records() {
     let (job, write) = (samples::job(), id(1));
-    behaves_as_a_record(b"job ", JobRecord { job: (*job).clone(), stage: Stage::Submitted, write });
+    behaves_as_a_record(b"job ", JobRecord::new((*job).clone(), Stage::Submitted, write));
     behaves_as_a_record(b"rqst", Request::Submit(job.clone()));
     behaves_as_a_record(b"rqst", Request::Cancel(job));
     behaves_as_a_record(b"rqst", Request::ReleaseBrake([id(1), id(2)].into()));
-    let (current, staging) = (Some(samples::template()), [id(2)].into());
-    behaves_as_a_record(b"tmpl", TemplateRecord { current, staging, write });
+    let (template, part) = (samples::template(), samples::part("layer"));
+    let current = Some(Build { template: template.clone(), built_at: samples::time() });
+    behaves_as_a_record(b"tmpl", TemplateRecord { current, staging: None, write });
+    let images = [("python:3".to_owned(), template)].into();
+    behaves_as_a_record(b"ctlg", Catalogue { common: None, images });
+    behaves_as_a_record(b"part", PartRecord { current: Some(part), loose_since: None, write });
+    behaves_as_a_record(b"tnts", TenantsRecord { tenants: samples::tenants(), write });
 }
 
 #[test]
@@ -85,6 +99,9 @@ fn what_workers_write_behaves_as_records() {
     behaves_as_a_record(b"mnfs", samples::manifest());
     behaves_as_a_record(b"stat", samples::status());
     behaves_as_a_record(b"name", NameClaim { owner: id(1), log: id(2) });
+    let streams = [Tail { offset: 7, bytes: "out".into() }, Tail::default()];
+    let tasks = vec![LiveTask { job: id(2), position: 3, sandbox: id(4), streams }];
+    behaves_as_a_record(b"live", LiveOutput { tasks });
 }
 
 #[test]

@@ -35,11 +35,11 @@ proptest! {
 
 #[test]
 fn a_blob_leads_back_to_its_owner() {
-    let (job, template) = (samples::job(), samples::template());
-    let (list, image) = (keys::task_list(&job), keys::template_blob(&template, Digest::of(b"")));
+    let (job, part) = (samples::job(), samples::part("layer"));
+    let (list, layer) = (keys::task_list(&job), keys::part_blob(part.id, part.copy));
     assert_eq!(keys::job_blob_owner(&list), Some((job.name.clone(), job.id)));
-    assert_eq!(keys::template_blob_owner(&image), Some((template.name, template.build)));
-    assert_eq!((keys::job_blob_owner(&image), keys::template_blob_owner(&list)), (None, None));
+    assert_eq!(keys::part_copy(&layer), Some((part.id, part.copy)));
+    assert_eq!((keys::job_blob_owner(&layer), keys::part_copy(&list)), (None, None));
 }
 
 #[test]
@@ -66,19 +66,19 @@ fn a_key_that_holdfast_would_spell_otherwise_names_nothing() {
 /// Buckets outlive releases, and users' queries and access policies spell these too.
 #[test]
 fn keys_keep_their_spelling() {
-    let (cell, job, template) = (cell(), samples::job(), samples::template());
+    let (cell, job) = (cell(), samples::job());
     let (bytes, digest) = ([0xab; 16], Digest::from([0xcd; 32]));
     let (log, id) = (LogId::from(bytes), "ab".repeat(16));
     let plan = PlanId { era: 1, generation: 7, write: bytes.into() };
     for (key, text) in [
         (keys::marker(), "holdfast.json".to_owned()),
         (keys::probe(bytes.into()), format!("probes/{id}")),
-        (keys::template(&template.name), "templates/python".to_owned()),
+        (keys::template(&"python".parse().unwrap()), "templates/python".to_owned()),
         (keys::job(&job.name), "jobs/eval".to_owned()),
-        (
-            keys::template_blob(&template, digest),
-            format!("blobs/templates/python/{}/{digest}", template.build),
-        ),
+        (keys::tenants(), "tenants".to_owned()),
+        (keys::part(digest), format!("parts/{digest}")),
+        (keys::part_blob(digest, bytes.into()), format!("blobs/parts/{digest}/{id}")),
+        (keys::live_output(&cell, log), format!("outputs/running/default/{id}")),
         (keys::task_list(&job), format!("blobs/jobs/eval/{}/{}", job.id, job.tasks.blob.digest)),
         (keys::output(bytes.into(), digest), format!("outputs/{id}/{digest}")),
         (keys::head(&cell), "cells/default/head".to_owned()),
@@ -90,7 +90,7 @@ fn keys_keep_their_spelling() {
         (keys::status(&cell, log), format!("reports/status/default/{id}.parquet")),
         (keys::segment(&cell, log, 5), format!("reports/results/default/{id}/0000000005.parquet")),
         (
-            keys::attempts(&cell, log, digest),
+            keys::attempts(&cell, bytes.into(), digest),
             format!("reports/attempts/default/{id}/{}.parquet", "cd".repeat(16)),
         ),
         (keys::damaged_segment(&cell, log, 5), format!("damaged/default/{id}/5")),

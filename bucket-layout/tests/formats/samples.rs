@@ -4,16 +4,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_bucket_layout::head::{Head, Holder, PlanId, PlanRef, Revision, Timing};
-use holdfast_bucket_layout::job::{Histories, History, Job, Outcome, ResultIndex, Tally};
+use holdfast_bucket_layout::job::{
+    Histories, History, Inputs, Job, Outcome, Pause, ResultIndex, Tally, Templates,
+};
+use holdfast_bucket_layout::limit::{Limit, Shares};
+use holdfast_bucket_layout::part::Part;
 use holdfast_bucket_layout::plan::{
-    Assignment, Plan, PlannedJob, PlannedLog, Slice, SlicedJob, Standing, Verdict,
+    Assignment, MakeWay, Plan, PlannedJob, PlannedLog, Slice, SlicedJob, Standing, Verdict,
 };
 use holdfast_bucket_layout::report::{
     JobProgress, Manifest, Origin, RunningTask, Settlement, Status, Trouble,
 };
 use holdfast_bucket_layout::task_list::{Section, Writer};
-use holdfast_bucket_layout::template::{Blob, Template};
-use holdfast_bucket_layout::{CellName, Cpus, Digest, FleetId, Mebibytes, Resources, Task};
+use holdfast_bucket_layout::template::{Defaults, Kernel, Template};
+use holdfast_bucket_layout::tenant::{Grants, Tenant, Tenants};
+use holdfast_bucket_layout::{
+    Blob, CellName, Cpus, Digest, FleetId, Mebibytes, Resources, Task, TenantName, Terms,
+};
 use jiff::Timestamp;
 
 pub(crate) fn id<Id: From<[u8; 16]>>(number: u64) -> Id {
@@ -45,21 +52,49 @@ pub(crate) fn task(index: u64, stdin: &str) -> Task {
         stdin: stdin.to_owned(),
         files: [("/task/prompt".to_owned(), "\0".to_owned())].into(),
         timeout: Duration::from_millis(1_500),
+        image: Some("python:3".to_owned()),
+        entrypoint: Some(Vec::new()),
+        workdir: Some("/task".to_owned()),
+        user: Some("1000:1000".to_owned()),
+        outputs: vec!["**/*.xml".to_owned()],
+        disk: Mebibytes(10_240),
     }
 }
 
-pub(crate) fn template() -> Template {
-    let blob = |text: &str| Blob { digest: Digest::of(text.as_bytes()), bytes: 1 << 33 };
-    Template {
-        name: "python".parse().unwrap(),
-        build: id(1),
-        built_at: time(),
-        image: blob("image"),
-        kernel: blob("kernel"),
-        modules: blob("modules"),
+pub(crate) fn part(text: &str) -> Part {
+    let blob = Blob { digest: Digest::of(text.as_bytes()), bytes: 1 << 33 };
+    Part { id: Part::id_of(blob), copy: id(1), blob }
+}
+
+pub(crate) fn template() -> Arc<Template> {
+    let defaults = Defaults {
         env: [("PATH".to_owned(), "/bin".to_owned())].into(),
+        workdir: Some("/app".to_owned()),
+        user: Some("app".to_owned()),
+        entrypoint: vec!["tini".to_owned()],
+        command: vec!["python3".to_owned()],
+    };
+    Arc::new(Template {
+        origin: "python:3".to_owned(),
+        kernel: Kernel { release: "6.1".to_owned(), image: part("kernel"), modules: part("ko") },
+        layers: vec![part("layer")],
+        defaults,
         warm: Some("python3 -c pass".to_owned()),
-    }
+    })
+}
+
+pub(crate) fn tenants() -> Tenants {
+    [(TenantName::default(), Tenant { cpus: Some(Cpus(4)), ..Tenant::default() })].into()
+}
+
+fn shares() -> Shares {
+    let mut shares = Shares { serial: 3, ..Shares::default() };
+    Limit::on(&job(), &tenants()).for_each(|(limit, _)| shares.allowed.charge(&limit, size(256)));
+    shares
+}
+
+fn make_way() -> Option<MakeWay> {
+    Some(MakeWay { priority: 5, size: size(256) })
 }
 
 /// Of ten tasks.
@@ -72,8 +107,11 @@ pub(crate) fn job() -> Arc<Job> {
         name,
         cell: cell(),
         submitted_at: time(),
-        template: template(),
+        templates: Templates::Named { name: "python".parse().unwrap(), template: template() },
         tasks,
+        inputs: Some(Inputs { part: part("inputs"), places: vec!["data".to_owned()] }),
+        terms: Terms { priority: -1, max_parallel: Some(2), retries: 1, ..Terms::default() },
+        retry_of: Some(("first".parse().unwrap(), id(10))),
     })
 }
 
@@ -109,7 +147,7 @@ fn tally() -> Tally {
 
 fn histories() -> Histories {
     let mut histories = Histories::default();
-    histories.note(3, History { attempts: 2, losses: 1 });
+    histories.note(3, History { attempts: 2, losses: 1, failures: 1 });
     histories
 }
 
@@ -133,6 +171,9 @@ pub(crate) fn plan(logs: impl IntoIterator<Item = u64>) -> Plan {
         next_segment: 5,
         damage: Some("is truncated".to_owned()),
         assignments: [(id(number), assignment())].into(),
+        shares: shares(),
+        reserved: shares().allowed,
+        make_way: make_way(),
     };
     let (outcome, positions) = (Outcome::WorkerLost, (9..10).into());
     let verdict = Verdict { outcome, positions, histories: histories(), decided_at: time() };
@@ -142,14 +183,20 @@ pub(crate) fn plan(logs: impl IntoIterator<Item = u64>) -> Plan {
         ..PlannedJob::new(job(), id(8))
     };
     let logs = logs.into_iter().map(|number| (id(number), log(number))).collect();
-    Plan { parent: Some(plan_id()), jobs: [(id(2), planned)].into(), logs }
+    Plan { parent: Some(plan_id()), jobs: [(id(2), planned)].into(), logs, tenants: tenants() }
 }
 
 /// What [`plan`] has for the log of this number.
 pub(crate) fn slice(log: u64) -> Slice {
-    let jobs = [(id(2), SlicedJob { job: job(), cancelled: false, proven: true })].into();
-    let assignments = [(id(log), assignment())].into();
-    Slice { fleet: fleet(), cell: cell(), log: id(log), jobs, assignments }
+    let job = SlicedJob { job: job(), cancelled: false, pause: Pause::default(), proven: true };
+    Slice {
+        jobs: [(id(2), job)].into(),
+        assignments: [(id(log), assignment())].into(),
+        tenants: tenants(),
+        shares: shares(),
+        make_way: make_way(),
+        ..Slice::empty(fleet(), cell(), id(log))
+    }
 }
 
 pub(crate) fn manifest() -> Manifest {
@@ -174,10 +221,19 @@ pub(crate) fn status() -> Status {
         written_at: time(),
         stopped: false,
         capacity: size(4096),
+        secrets: Grants([(TenantName::default(), ["TOKEN".to_owned()].into())].into()),
+        shares: 3,
         revision: Some(head().revision),
         holds_work: true,
         next_segment: 5,
-        running: vec![RunningTask { assignment, job: id(2), position: 3, history, resources }],
+        running: vec![RunningTask {
+            assignment,
+            job: id(2),
+            position: 3,
+            id: "3".to_owned(),
+            history,
+            resources,
+        }],
         settled: [(assignment, (1..2).into())].into(),
         jobs: [(id(2), progress)].into(),
         troubles: vec![Trouble::SpoolFull, Trouble::Fetch { job: id(2), cause: "x".to_owned() }],

@@ -1,9 +1,10 @@
 //! Each test spoils a sound decision, as a bug in the planner might, and names what is caught.
 
 use bucket_layout::job::Outcome;
+use bucket_layout::limit::Limit;
 use bucket_layout::plan::{Assignment, Plan, PlannedJob, PlannedLog, Standing};
 use bucket_layout::request::Request;
-use bucket_layout::{JobName, Ranges, WorkerName};
+use bucket_layout::{JobName, Ranges, Terms, WorkerName};
 
 use super::{Violation, audit};
 use crate::decide;
@@ -181,4 +182,17 @@ fn a_lost_worker_that_is_revived_or_given_work_is_caught() {
         };
         assert_eq!(audit_after(deal), caught);
     }
+}
+
+#[test]
+fn a_limit_is_not_given_twice() {
+    let mut cell = Cell::of(&[1, 1]);
+    let job = cell.submit_on(Terms { max_parallel: Some(1), ..Terms::default() }, &[(4, 1)]);
+    cell.settle();
+    let (inputs, mut next) = (cell.observe(), cell.plan.clone());
+    for log in next.logs.values_mut() {
+        log.shares.allowed.set(&Limit::Job(job.id), Limit::tasks(1));
+        log.reserved = log.shares.allowed.clone();
+    }
+    assert!(matches!(audit(&cell.plan, &inputs, &next), Err(Violation::OverLimit(_))));
 }

@@ -18,14 +18,9 @@ pub(super) fn admit_workers(plan: &mut Plan, inputs: &Inputs) {
         } else if let Some(reading) = inputs.readings.get(id).filter(|it| it.end == End::Open) {
             // A log with a past that this plan does not know of missed a recovery.
             let is_fresh = status.next_segment == 0 && !status.holds_work;
-            let log = PlannedLog {
-                worker: status.worker.clone(),
-                capacity: status.capacity,
-                standing: if is_fresh { Standing::Live } else { Standing::Sealing },
-                next_segment: reading.first,
-                damage: None,
-                assignments: BTreeMap::new(),
-            };
+            let standing = if is_fresh { Standing::Live } else { Standing::Sealing };
+            let log =
+                PlannedLog::new(status.worker.clone(), status.capacity, standing, reading.first);
             plan.logs.insert(*id, log);
         }
     }

@@ -4,5 +4,6 @@ pub(crate) mod cell;
 mod dealing;
 mod endings;
 mod random;
+mod sharing;
 mod silence;
 mod worker;

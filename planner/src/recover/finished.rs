@@ -11,10 +11,12 @@ use crate::Cell;
 /// What each job that has left an index says there; None if that is unreadable.
 pub(super) type Indexes = BTreeMap<JobId, Option<ResultIndex>>;
 
-pub(super) async fn read_indexes(cell: &Cell, plan: &Plan) -> Result<Indexes, BucketError> {
+/// A job that was removed leaves the plan here, though some worker may still list it.
+pub(super) async fn read_indexes(cell: &Cell, plan: &mut Plan) -> Result<Indexes, BucketError> {
     let mut indexes = Indexes::new();
-    for &job in plan.jobs.keys() {
+    for job in plan.jobs.keys().copied().collect::<Vec<_>>() {
         match cell.bucket.read::<FinishedJob>(&keys::finished_job(&cell.name, job)).await {
+            Ok(Some(index)) if index.removed => drop(plan.jobs.remove(&job)),
             Ok(index) => indexes.extend(index.map(|index| (job, Some(index.results)))),
             Err(BucketError::Flawed { flaw, .. }) if !matches!(flaw, Flaw::NewerFormat { .. }) => {
                 indexes.insert(job, None);

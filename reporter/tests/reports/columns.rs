@@ -7,7 +7,7 @@ use arrow_array::{ArrayRef, Int32Array, Int64Array, RecordBatch, StringArray};
 use bucket_layout::job::Outcome;
 use bucket_layout::{Flaw, Record};
 use bytes::Bytes;
-use holdfast_reporter::{Row, Segment, encode_attempts, encode_status};
+use holdfast_reporter::{Attempt, Row, Segment, encode_status};
 use jiff::Timestamp;
 use parquet::basic::Type;
 use parquet::file::metadata::ParquetMetaDataReader;
@@ -69,7 +69,9 @@ fn a_count_that_no_column_can_hold_is_capped() {
 
 #[test]
 fn attempts_say_which_were_superseded() {
-    let file = encode_attempts(vec![(samples::row(), true), (samples::row(), false)]);
+    let attempts = [true, false].map(|superseded| Attempt { row: samples::row(), superseded });
+    let file = Attempt::encode(attempts.to_vec());
+    assert_eq!(Attempt::decode(file.clone()).unwrap(), attempts);
     assert_eq!(Vec::from_iter(table(file)["superseded"].as_boolean().values()), [true, false]);
 }
 
@@ -125,7 +127,7 @@ fn as_documented(file: &Bytes) -> Vec<String> {
 fn the_docs_list_every_column_in_order_with_its_type() {
     let docs = include_str!("../../../docs/bucket-layout.md");
     let results = as_documented(&Segment::encode(&manifest(1), &[]));
-    let attempts = as_documented(&encode_attempts(vec![(samples::row(), true)]));
+    let attempts = as_documented(&Attempt::encode(vec![Attempt { row: samples::row(), superseded: true }]));
     let status = as_documented(&encode_status(&samples::cell(), &samples::status(1)));
     assert_eq!(attempts[..results.len()], results);
 

@@ -51,7 +51,7 @@ pub(crate) fn row() -> Row {
         stdout_truncated: true,
         stderr: "err".to_owned(),
         stderr_truncated: false,
-        tenant: "default".to_owned(),
+        tenant: Default::default(),
         cell: cell(),
         worker: "w1".parse().ok(),
         accel: Some("tcg".to_owned()),
@@ -65,6 +65,11 @@ pub(crate) fn row() -> Row {
         sandbox_id: Some(id(2)),
         stdout_blob: Some(Digest::of(b"out")),
         stderr_blob: Some(Digest::of(b"err")),
+        files_blob: Some(Digest::of(b"tar")),
+        files_bytes: Some(1 << 33),
+        files_error: Some("too many files".to_owned()),
+        image: Some("python:3".to_owned()),
+        retry_of: Some(id(3)),
     }
 }
 
@@ -82,6 +87,8 @@ pub(crate) fn status(log: u8) -> Status {
         written_at: time(),
         stopped: false,
         capacity: Resources { cpus: Cpus(8), memory: Mebibytes(4096) },
+        secrets: Default::default(),
+        shares: 0,
         revision: None,
         holds_work: false,
         next_segment: 0,

@@ -2,12 +2,11 @@
 
 use bucket_layout::SandboxId;
 use bucket_layout::job::{MAX_LOSSES, Outcome};
-use bytes::Bytes;
 use reporter::{Captured, Row};
 use sandbox::{Ending, RunError};
 
 use super::bench::Blame;
-use crate::state::{Entry, Event, Running};
+use crate::state::{Attachments, Entry, Event, Running};
 use crate::{Exit, Worker};
 
 /// What shells add to a signal's number.
@@ -16,8 +15,8 @@ const SIGNAL_EXIT_BASE: i32 = 128;
 pub(super) enum Conclusion {
     /// The task waits again, and nothing is held against it.
     NeverStarted,
-    /// With the standard output and error that the row cannot hold exactly.
-    Report { entry: Box<Entry>, outputs: [Option<Bytes>; 2] },
+    /// With all that the row cannot hold exactly.
+    Report { entry: Box<Entry>, outputs: Box<Attachments> },
 }
 
 pub(super) fn conclude(
@@ -27,21 +26,21 @@ pub(super) fn conclude(
     end: Result<Exit, RunError>,
     blame: Blame,
 ) -> Conclusion {
-    let Running { job, task, task_id, task_index, .. } = running;
+    let Running { job, template, task, task_index, .. } = running;
     let row = |outcome, reason| Row {
         attempt: task.history.attempts.saturating_add(1),
         reason,
         worker: Some(worker.config.name.clone()),
         sandbox_id: Some(id),
-        ..Row::new(job, task_id, *task_index, outcome, worker.surroundings.now())
+        ..Row::new(job, template, (&task.id, *task_index), outcome, worker.surroundings.now())
     };
     let (position, history) = (task.position, task.history.after_loss());
     let result = |row: Row| Event::Result { position, row: row.into() };
     let loss = |row: Row| match history.losses {
         MAX_LOSSES.. => result(row),
-        _ => Event::Loss { position, history, row: row.into() },
+        _ => Event::Attempt { position, history, row: row.into() },
     };
-    let mut outputs = [None, None];
+    let mut outputs = Attachments::default();
     let event = match (end, blame) {
         (Err(RunError::Host(_)), _) | (Err(RunError::Template(_)), Blame::Unknown) => {
             return Conclusion::NeverStarted;
@@ -57,15 +56,18 @@ pub(super) fn conclude(
         (Ok(exit), _) => {
             let (outcome, exit_code, reason) = read_ending(&exit.ending);
             let row = describe(&exit, Row { exit_code, ..row(outcome, reason) });
-            outputs = [
-                row.stdout_blob.and(Some(exit.stdout.bytes)),
-                row.stderr_blob.and(Some(exit.stderr.bytes)),
-            ];
-            result(row)
+            let (stdout, stderr) = (exit.stdout.whole, exit.stderr.whole);
+            outputs = [row.stdout_blob.and(Some(stdout)), row.stderr_blob.and(Some(stderr)), exit.files];
+            let has_failed = outcome.ran() && outcome != Outcome::Succeeded;
+            if has_failed && task.history.failures < job.terms.retries {
+                Event::Attempt { position, history: task.history.after_failure(), row: row.into() }
+            } else {
+                result(row)
+            }
         }
     };
     let entry = Entry { log: running.log, assignment: task.assignment, job: job.id, event };
-    Conclusion::Report { entry: entry.into(), outputs }
+    Conclusion::Report { entry: entry.into(), outputs: outputs.into() }
 }
 
 fn read_ending(ending: &Ending) -> (Outcome, Option<i32>, Option<String>) {
@@ -86,7 +88,7 @@ fn read_ending(ending: &Ending) -> (Outcome, Option<i32>, Option<String>) {
 }
 
 fn describe(exit: &Exit, row: Row) -> Row {
-    let (stdout, stderr) = (Captured::of(&exit.stdout.bytes), Captured::of(&exit.stderr.bytes));
+    let [stdout, stderr] = [&exit.stdout, &exit.stderr].map(|it| Captured::of(&it.start, it.whole.blob));
     Row {
         stdout: stdout.text,
         stdout_truncated: stdout.truncated || exit.stdout.truncated,
@@ -94,6 +96,9 @@ fn describe(exit: &Exit, row: Row) -> Row {
         stderr: stderr.text,
         stderr_truncated: stderr.truncated || exit.stderr.truncated,
         stderr_blob: stderr.blob,
+        files_blob: exit.files.as_ref().map(|files| files.blob.digest),
+        files_bytes: exit.files.as_ref().map(|files| files.blob.bytes),
+        files_error: exit.files_trouble.clone(),
         accel: Some(exit.accel.clone()),
         started_at: Some(exit.started_at),
         finished_at: exit.started_at.checked_add(exit.duration).unwrap_or(row.finished_at),

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 
 use bucket_layout::{Digest, Record, SandboxId};
@@ -24,9 +25,9 @@ pub(crate) enum File {
     Reserve,
     Running(SandboxId),
     Spool(u64),
-    /// Standard output (0) or standard error (1) of a spool entry.
+    /// What goes beside the row of a spool entry, numbered as in [`reporter::Row::blobs`].
     Output(u64, u8),
-    /// A section of a task list.
+    /// A section of a task list, or a catalogue.
     Tasks(Digest),
 }
 
@@ -73,6 +74,12 @@ impl Folder {
             self.0.sync_names()
         };
         replace().inspect_err(|_| drop(self.0.remove(TEMPORARY)))
+    }
+
+    /// Takes in a file of any size without copying it. Its name is durable after the next `put`.
+    pub(crate) fn link(&self, file: File, source: &Path) -> io::Result<()> {
+        self.0.link(&file.to_string(), source)?;
+        self.0.sync(&file.to_string())
     }
 
     /// As [`Self::put`], for a file that lets others be removed.

@@ -7,6 +7,7 @@ use bucket_layout::head::{Revision, Timing};
 use bucket_layout::job::{Histories, History, Job};
 use bucket_layout::plan::{Assignment, Slice};
 use bucket_layout::report::RunningTask;
+use bucket_layout::template::Template;
 use bucket_layout::{
     AssignmentId, CellName, FleetId, JobId, LogId, Ranges, Record, SandboxId, WorkerName,
 };
@@ -63,7 +64,7 @@ impl Progress {
         match &entry.event {
             Event::Result { position, .. } => self.settled.entry(id).or_default().insert(*position),
             Event::GiveBack { positions, .. } => *self.settled.entry(id).or_default() |= positions,
-            Event::Loss { position, history, .. } => {
+            Event::Attempt { position, history, .. } => {
                 self.histories.entry(id).or_default().note(*position, *history)
             }
         }
@@ -75,7 +76,10 @@ impl Progress {
             *settled = slice.assignments.get(id).map(|it| &*settled & &it.open).unwrap_or_default();
             !settled.is_empty()
         });
-        self.histories.retain(|id, _| slice.assignments.contains_key(id));
+        self.histories.retain(|id, histories| {
+            let assignment = slice.assignments.get(id);
+            assignment.inspect(|it| *histories = histories.within(&it.open)).is_some()
+        });
     }
 
     pub(crate) fn unsettled(&self, id: AssignmentId, assignment: &Assignment) -> Ranges {
@@ -97,7 +101,7 @@ pub(crate) struct Running {
     pub(crate) log: LogId,
     pub(crate) job: Arc<Job>,
     pub(crate) task: RunningTask,
-    pub(crate) task_id: String,
+    pub(crate) template: Arc<Template>,
     pub(crate) task_index: u64,
 }
 
@@ -125,8 +129,8 @@ impl Record for Entry {
 pub(crate) enum Event {
     /// A task is over.
     Result { position: u32, row: Box<Row> },
-    /// An attempt vanished, and the task waits again.
-    Loss { position: u32, history: History, row: Box<Row> },
+    /// An attempt vanished, or failed with retries to spare, and the task waits again.
+    Attempt { position: u32, history: History, row: Box<Row> },
     /// These tasks will not be started here.
     GiveBack { positions: Ranges, histories: Histories },
 }
@@ -134,7 +138,7 @@ pub(crate) enum Event {
 impl Entry {
     pub(crate) fn row(&self) -> Option<&Row> {
         match &self.event {
-            Event::Result { row, .. } | Event::Loss { row, .. } => Some(row),
+            Event::Result { row, .. } | Event::Attempt { row, .. } => Some(row),
             Event::GiveBack { .. } => None,
         }
     }

@@ -2,19 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::path::PathBuf;
 
 use bucket_layout::{Digest, Record};
-use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::folder::{File, Folder};
 use super::records::Entry;
+use crate::Attachment;
 
 /// What an entry costs on disk, however short it is.
 const BLOCK_BYTES: u64 = 4 << 10;
 
 /// One upload is held in memory, and must end well within a request's time-out.
 const MAX_BATCH_BYTES: u64 = 16 << 20;
+
+/// What goes beside a row, in the order of [`reporter::Row::blobs`].
+pub(crate) type Attachments = [Option<Attachment>; 3];
 
 pub(crate) struct Spool {
     folder: Folder,
@@ -78,7 +82,7 @@ impl Spool {
     pub(crate) fn append(
         &mut self,
         entry: &Entry,
-        outputs: [Option<&Bytes>; 2],
+        outputs: &Attachments,
         due: Instant,
         then: impl FnOnce() -> io::Result<()>,
     ) -> io::Result<()> {
@@ -86,10 +90,9 @@ impl Spool {
         let mut size = (bytes.len() as u64).max(BLOCK_BYTES);
         let write = |size: &mut u64| {
             for (stream, output) in (0..).zip(outputs) {
-                output.map_or(Ok(()), |output| {
-                    self.folder.put(File::Output(number, stream), output)
-                })?;
-                *size += output.map_or(0, |output| output.len() as u64);
+                let Some(Attachment { path, blob }) = output else { continue };
+                self.folder.link(File::Output(number, stream), path)?;
+                *size += blob.bytes;
             }
             self.folder.put(File::Spool(number), &bytes)?;
             then()
@@ -118,8 +121,10 @@ impl Spool {
         Ok(batch)
     }
 
-    pub(crate) fn output(&self, number: u64, stream: u8) -> io::Result<Option<Bytes>> {
-        self.folder.map(File::Output(number, stream))
+    /// Where one of an entry's attachments is, unless it has gone.
+    pub(crate) fn output(&self, number: u64, stream: u8) -> io::Result<Option<PathBuf>> {
+        let file = File::Output(number, stream);
+        Ok(self.folder.map(file)?.map(|_| self.folder.0.path(&file.to_string())))
     }
 
     /// Drops the entries that the journal says are uploaded.
@@ -134,7 +139,8 @@ impl Spool {
 
     /// Whatever is left is removed at the next start.
     fn remove_files(&self, number: u64) {
-        for file in [File::Spool(number), File::Output(number, 0), File::Output(number, 1)] {
+        let outputs = (0..3).map(|stream| File::Output(number, stream));
+        for file in [File::Spool(number)].into_iter().chain(outputs) {
             let _ = self.folder.remove(file);
         }
     }

@@ -7,7 +7,7 @@ use bucket_layout::plan::Slice;
 use bucket_layout::report::{JobProgress, Status, Trouble};
 use jiff::Timestamp;
 
-use super::{Recovery, State};
+use super::{Identity, Recovery, State};
 use crate::Config;
 
 /// What is wrong. Each loop sets and clears its own.
@@ -46,6 +46,8 @@ impl State {
             written_at,
             stopped: false,
             capacity: config.capacity,
+            secrets: config.secrets.clone(),
+            shares: self.slice.as_ref().map_or(0, |slice| slice.shares.serial),
             revision: self.journal.revision,
             holds_work: self.assignments().next().is_some() || self.has_work_in_hand(),
             next_segment: self.journal.next_segment,
@@ -65,10 +67,8 @@ impl State {
     /// Every task that the log holds, as of its last segment. None if that cannot be told.
     fn holdings(&self) -> Option<Slice> {
         let Some(slice) = &self.slice else {
-            let (fleet, cell, log) =
-                (self.identity.fleet, self.identity.cell.clone(), self.journal.log);
-            let nothing =
-                Slice { fleet, cell, log, jobs: BTreeMap::new(), assignments: BTreeMap::new() };
+            let Identity { fleet, cell, .. } = self.identity.clone();
+            let nothing = Slice::empty(fleet, cell, self.journal.log);
             return (!self.has_work_in_hand()).then_some(nothing);
         };
         let mut holdings = Slice::clone(slice);

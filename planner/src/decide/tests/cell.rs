@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bucket_layout::head::Timing;
-use bucket_layout::job::{Job, Outcome, Tally};
+use bucket_layout::job::{Job, Outcome, Tally, Templates};
+use bucket_layout::limit::Limit;
 use bucket_layout::plan::{Assignment, Plan, PlannedJob, PlannedLog, Standing};
 use bucket_layout::request::Request;
 use bucket_layout::task_list::Writer;
-use bucket_layout::template::{Blob, Template};
-use bucket_layout::{Cpus, Digest, JobId, Mebibytes, Resources, Task};
+use bucket_layout::tenant::Tenants;
+use bucket_layout::{Blob, Cpus, Digest, JobId, Mebibytes, Resources, Task, Terms};
 use jiff::Timestamp;
 
 use super::worker::Worker;
@@ -34,6 +35,7 @@ pub(crate) struct Cell {
     pub(crate) plan: Plan,
     pub(crate) workers: Vec<Worker>,
     pub(crate) inbox: Vec<Request>,
+    pub(crate) tenants: Tenants,
     /// The results of the jobs that have left the plan.
     pub(super) finished: BTreeMap<JobId, Tally>,
     /// How long ago each lost worker was declared so.
@@ -66,6 +68,19 @@ impl Cell {
         let job = self.job(groups);
         self.inbox.push(Request::Submit(job.clone()));
         job
+    }
+
+    pub(crate) fn submit_on(&mut self, terms: Terms, groups: &[(u32, u32)]) -> Arc<Job> {
+        let job = Arc::new(Job { terms, ..Job::clone(&self.job(groups)) });
+        self.inbox.push(Request::Submit(job.clone()));
+        job
+    }
+
+    /// How many of a job's tasks each worker runs.
+    pub(crate) fn running(&self, job: &Job) -> Vec<usize> {
+        let count =
+            |it: &Worker| it.status.running.iter().filter(|task| task.job == job.id).count();
+        self.workers.iter().map(count).collect()
     }
 
     pub(crate) fn cancel(&mut self, job: &Arc<Job>) {
@@ -120,6 +135,7 @@ impl Cell {
             era: 0,
             timing: Timing { poll: second, lease: second, lost_after: LOST_AFTER },
             requests,
+            tenants: Some(self.tenants.clone()),
             statuses: BTreeMap::new(),
             silences: BTreeMap::new(),
             recently_lost: self.losses.iter().filter(|&&ago| ago < LOST_AFTER).count(),
@@ -141,6 +157,17 @@ impl Cell {
 
     pub(crate) fn obey(&mut self) {
         self.workers.iter_mut().for_each(|worker| worker.obey(&self.plan));
+        self.assert_limits_hold();
+    }
+
+    /// A worker that was declared lost no longer counts.
+    pub(crate) fn assert_limits_hold(&self) {
+        let jobs = self.plan.jobs.values();
+        for (limit, whole) in jobs.flat_map(|it| Limit::on(&it.job, &self.plan.tenants)) {
+            let workers = self.workers.iter().filter(|worker| !worker.is_sealed);
+            let used: Resources = workers.map(|worker| worker.used(&self.plan, &limit)).sum();
+            assert!(used.fits_in(whole), "{used} of {limit:?} are in use");
+        }
     }
 
     /// Lets planner and workers answer each other until neither has more to say. No task ends.
@@ -186,7 +213,7 @@ impl Cell {
                     let waiting = busy.status.waiting_of(id, assignment);
                     let (idle_name, busy_name) = (&idle.status.worker, &busy.status.worker);
                     assert!(
-                        waiting.is_empty() || !idle.can_start(assignment),
+                        waiting.is_empty() || !idle.can_start(&self.plan, assignment),
                         "{idle_name} idles while {waiting:?} wait on {busy_name}"
                     );
                 }
@@ -228,28 +255,18 @@ impl Cell {
         let mut list = Writer::new(std::io::sink());
         for &(tasks, size) in groups {
             for index in 0..tasks.into() {
-                let (id, command, env, stdin, files, timeout) = Default::default();
-                let task = Task { index, id, command, env, stdin, files, timeout };
-                list.push(task, cpus(size)).unwrap();
+                list.push(Task { index, ..Task::default() }, cpus(size)).unwrap();
             }
         }
-        let blob = Blob { digest: Digest::of(b""), bytes: 0 };
-        let template = Template {
-            name: "python".parse().unwrap(),
-            build: self.id(),
-            built_at: Timestamp::UNIX_EPOCH,
-            image: blob,
-            kernel: blob,
-            modules: blob,
-            env: BTreeMap::new(),
-            warm: None,
-        };
         Arc::new(Job {
             id: self.id(),
             name: format!("job-{}", self.ids_drawn).parse().unwrap(),
             cell: "default".parse().unwrap(),
             submitted_at: Timestamp::from_second(self.ids_drawn.cast_signed()).unwrap(),
-            template,
+            templates: Templates::Images(Blob::of(b"")),
+            inputs: None,
+            terms: Terms::default(),
+            retry_of: None,
             tasks: list.finish().unwrap(),
         })
     }

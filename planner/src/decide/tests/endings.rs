@@ -104,11 +104,11 @@ fn losses_that_a_worker_counted_follow_the_tasks_that_it_gives_back() {
     let id = *cell.log(0).unwrap().assignments.keys().next().unwrap();
     let mut settlement = Settlement::new(Some(id), job.id);
     settlement.given_back = (0..2).into();
-    settlement.histories.note(0, History { attempts: 1, losses: 1 });
-    settlement.histories.note(1, History { attempts: MAX_LOSSES, losses: MAX_LOSSES });
+    settlement.histories.note(0, History { attempts: 1, losses: 1, failures: 0 });
+    settlement.histories.note(1, History { attempts: MAX_LOSSES, losses: MAX_LOSSES, failures: 0 });
     cell.workers[0].report(settlement);
     cell.settle();
-    assert_eq!(cell.workers[0].status.running[0].history, History { attempts: 1, losses: 1 });
+    assert_eq!(cell.workers[0].status.running[0].history, History { attempts: 1, losses: 1, failures: 0 });
     cell.finish();
     assert_eq!(cell.results(&job), "1 succeeded, 1 worker_lost");
 }

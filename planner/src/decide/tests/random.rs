@@ -7,7 +7,8 @@ use std::time::Duration;
 use bucket_layout::job::{Job, Outcome};
 use bucket_layout::report::Trouble;
 use bucket_layout::request::Request;
-use bucket_layout::{JobId, Ranges};
+use bucket_layout::tenant::Tenant;
+use bucket_layout::{Cpus, JobId, Ranges, Terms};
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
@@ -17,6 +18,7 @@ use super::worker::Worker;
 use crate::decide::BRAKE_HOLD;
 
 const LARGEST_TASK_CPUS: u32 = 4;
+const WITH_QUOTA: &str = "limited";
 
 #[derive(Debug, Clone)]
 enum Event {
@@ -24,7 +26,7 @@ enum Event {
     Settle,
     Wait(u64),
     Join(u32),
-    Submit(Vec<(u32, u32)>),
+    Submit(Vec<(u32, u32)>, Terms),
     Replay(Index),
     Cancel(Index),
     ReleaseBrake,
@@ -54,12 +56,17 @@ fn event() -> impl Strategy<Value = Event> {
         2 => Just(Deed::Mend),
     ];
     let groups = prop::collection::vec((1..25u32, 1..=LARGEST_TASK_CPUS), 1..4);
+    let terms = (any::<bool>(), prop::option::weighted(0.3, 1..6u32), 0..2);
+    let terms = terms.prop_map(|(has_quota, max_parallel, priority)| {
+        let tenant = if has_quota { WITH_QUOTA.parse().unwrap() } else { Default::default() };
+        Terms { tenant, max_parallel, priority, ..Terms::default() }
+    });
     prop_oneof![
         6 => Just(Event::Tick),
         3 => Just(Event::Settle),
         4 => (1..2 * LOST_AFTER.as_secs()).prop_map(Event::Wait),
         2 => (1..9u32).prop_map(Event::Join),
-        2 => groups.prop_map(Event::Submit),
+        2 => (groups, terms).prop_map(|(groups, terms)| Event::Submit(groups, terms)),
         1 => any::<Index>().prop_map(Event::Replay),
         1 => any::<Index>().prop_map(Event::Cancel),
         1 => Just(Event::ReleaseBrake),
@@ -80,7 +87,7 @@ fn happen(event: Event, cell: &mut Cell, jobs: &mut Vec<Arc<Job>>) {
         }
         Event::Wait(seconds) => cell.after(Duration::from_secs(seconds)),
         Event::Join(size) => _ = cell.join(size),
-        Event::Submit(groups) => jobs.push(cell.submit_mixed(&groups)),
+        Event::Submit(groups, terms) => jobs.push(cell.submit_on(terms, &groups)),
         Event::Replay(job) => cell.inbox.push(Request::Submit(job.get(jobs).clone())),
         Event::Cancel(job) => cell.cancel(job.get(jobs)),
         Event::ReleaseBrake => cell.release_brake(0..cell.workers.len()),
@@ -125,7 +132,12 @@ proptest! {
     fn a_cell_converges_after_any_history(events in prop::collection::vec(event(), 0..80)) {
         let mut cell = Cell::of(&[2, 4]);
         let mut jobs = vec![cell.submit(20)];
-        events.into_iter().for_each(|event| happen(event, &mut cell, &mut jobs));
+        let quota = Tenant { cpus: Some(Cpus(LARGEST_TASK_CPUS + 3)), ..Tenant::default() };
+        cell.tenants.insert(WITH_QUOTA.parse().unwrap(), quota);
+        for event in events {
+            happen(event, &mut cell, &mut jobs);
+            cell.assert_limits_hold();
+        }
 
         // Troubles pass, but the silent stay silent.
         cell.workers.iter_mut().for_each(|worker| worker.status.troubles.clear());

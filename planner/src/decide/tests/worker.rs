@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use bucket_layout::job::Outcome;
-use bucket_layout::plan::{Assignment, Plan};
+use bucket_layout::job::{Job, Outcome};
+use bucket_layout::limit::Limit;
+use bucket_layout::plan::{Assignment, Plan, PlannedJob};
 use bucket_layout::report::{Manifest, RunningTask, Settlement, Status, Trouble};
 use bucket_layout::{AssignmentId, LogId, Ranges, Resources};
 use jiff::Timestamp;
@@ -27,6 +28,8 @@ impl Worker {
             written_at: Timestamp::UNIX_EPOCH,
             stopped: false,
             capacity,
+            secrets: Default::default(),
+            shares: 0,
             revision: None,
             holds_work: false,
             next_segment: 0,
@@ -50,8 +53,27 @@ impl Worker {
         plan.logs.get(&self.status.log).into_iter().flat_map(|log| &log.assignments)
     }
 
-    pub(super) fn can_start(&self, assignment: &Assignment) -> bool {
+    /// What its tasks use of a limit.
+    pub(super) fn used(&self, plan: &Plan, limit: &Limit) -> Resources {
+        let is_under = |job: &Job| Limit::on(job, &plan.tenants).any(|(on, _)| on == *limit);
+        let running = self.status.running.iter();
+        let running =
+            running.filter(|task| plan.jobs.get(&task.job).is_some_and(|it| is_under(&it.job)));
+        running.map(|task| limit.cost(task.resources)).sum()
+    }
+
+    pub(super) fn can_start(&self, plan: &Plan, assignment: &Assignment) -> bool {
+        let PlannedJob { job, pause, .. } = &plan.jobs[&assignment.job];
+        let Some(log) = plan.logs.get(&self.status.log) else { return false };
+        let is_within = |(limit, _)| {
+            let needed = self.used(plan, &limit) + limit.cost(assignment.resources);
+            needed.fits_in(log.shares.allowed.of(&limit))
+        };
         self.is_up()
+            && !pause.is_on()
+            && Limit::on(job, &plan.tenants).all(is_within)
+            && self.status.secrets.lacks(&job.terms).is_none()
+            && log.make_way.is_none_or(|it| it.priority <= job.terms.priority)
             && self.status.takes_work()
             && !self.status.cannot_fetch(assignment.job)
             && assignment.resources.fits_in(self.status.capacity.minus(self.status.used()))
@@ -64,7 +86,10 @@ impl Worker {
             return;
         }
         self.end(Outcome::Cancelled, |task| plan.jobs[&task.job].cancelled);
-        for (&id, assignment) in self.assignments(plan) {
+        self.status.shares = plan.logs.get(&self.status.log).map_or(0, |log| log.shares.serial);
+        let mut assignments: Vec<_> = self.assignments(plan).collect();
+        assignments.sort_by_key(|(_, it)| -plan.jobs[&it.job].job.terms.priority);
+        for (&id, assignment) in assignments {
             let is_cancelled = plan.jobs[&assignment.job].cancelled;
             let unwanted = if is_cancelled { &assignment.open } else { &assignment.recalled };
             let given_back = &self.status.waiting_of(id, assignment) & unwanted;
@@ -72,12 +97,19 @@ impl Worker {
                 self.report(Settlement { given_back, ..Settlement::new(Some(id), assignment.job) });
             }
             for position in self.status.waiting_of(id, assignment).iter() {
-                if !self.can_start(assignment) {
+                if !self.can_start(plan, assignment) {
                     break;
                 }
                 let Assignment { job, resources, .. } = *assignment;
                 let history = assignment.histories.of(position);
-                let task = RunningTask { assignment: id, job, position, history, resources };
+                let task = RunningTask {
+                    assignment: id,
+                    job,
+                    position,
+                    id: String::new(),
+                    history,
+                    resources,
+                };
                 self.status.running.push(task);
             }
         }

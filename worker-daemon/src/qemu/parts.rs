@@ -1,0 +1,62 @@
+//! Layers, kernels and inputs on a worker's disk, each named by its content.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use bucket_layout::part::Part;
+use bucket_layout::{Blob, Bucket, DownloadError, keys};
+use rustix::fs::{Timespec, Timestamps, UTIME_NOW};
+
+const PARTIAL: &str = "partial";
+
+pub(super) struct Parts {
+    folder: PathBuf,
+}
+
+impl Parts {
+    pub(super) fn open(folder: &Path) -> io::Result<Self> {
+        let folder = std::path::absolute(folder)?;
+        let _ = fs::remove_dir_all(folder.join(PARTIAL));
+        fs::create_dir_all(folder.join(PARTIAL))?;
+        Ok(Self { folder })
+    }
+
+    pub(super) fn path(&self, blob: Blob) -> PathBuf {
+        self.folder.join(blob.digest.to_string())
+    }
+
+    /// Whether it is here. If so, it now counts as the most recently used.
+    pub(super) fn touch(&self, blob: Blob) -> bool {
+        let Ok(file) = File::open(self.path(blob)) else { return false };
+        let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
+        let _ = rustix::fs::futimens(&file, &Timestamps { last_access: now, last_modification: now });
+        file.metadata().is_ok_and(|file| file.len() == blob.bytes)
+    }
+
+    /// From the least recently used.
+    pub(super) fn list(&self) -> io::Result<Vec<Blob>> {
+        let mut parts = Vec::new();
+        for entry in fs::read_dir(&self.folder)? {
+            let entry = entry?;
+            if let Ok(digest) = entry.file_name().to_string_lossy().parse() {
+                let file = entry.metadata()?;
+                parts.push((file.modified()?, Blob { digest, bytes: file.len() }));
+            }
+        }
+        parts.sort();
+        Ok(parts.into_iter().map(|(_, blob)| blob).collect())
+    }
+
+    pub(super) async fn fetch(&self, part: Part, bucket: &Bucket) -> Result<(), DownloadError> {
+        if self.touch(part.blob) {
+            return Ok(());
+        }
+        fs::create_dir_all(self.folder.join(PARTIAL))?;
+        let (file, partial) = tempfile::NamedTempFile::new_in(self.folder.join(PARTIAL))?.into_parts();
+        let mut file = tokio::fs::File::from_std(file);
+        bucket.download(&keys::part_blob(part.id, part.copy), part.blob, &mut file).await?;
+        file.sync_data().await?;
+        Ok(partial.persist(self.path(part.blob)).map_err(|error| error.error)?)
+    }
+}

@@ -1,0 +1,81 @@
+//! Starts the tasks whose turn it is, and fetches what the next ones need.
+
+use std::io;
+use std::sync::Arc;
+
+use bucket_layout::Task;
+use bucket_layout::report::{RunningTask, Trouble};
+use bucket_layout::template::Template;
+use futures::FutureExt;
+
+use super::supply::{Outlook, trouble};
+use super::turns::Queue;
+use super::{Done, Reconciler};
+use crate::Launch;
+use crate::state::{Running, State};
+
+impl Reconciler<'_> {
+    pub(super) fn start_and_fetch(&mut self, state: &mut State) {
+        let worker = &self.daemon.worker;
+        self.lists.survey(worker, state);
+        let mut outlook = self.start_what_fits(state);
+
+        for (job, fetch) in self.lists.fetches(worker, state) {
+            self.under_way.push(fetch.map(move |fetched| Done::List(job, fetched)).boxed());
+        }
+        let of_lists = self.lists.setbacks().map(|(job, it)| (job.id, trouble(job, &it.cause)));
+        state.troubles.fetch = std::mem::take(&mut outlook.troubles);
+        state.troubles.fetch.extend(of_lists);
+        for part in self.supply.prepare(worker, outlook) {
+            let fetch = worker.sandboxes.fetch(part, &worker.bucket);
+            self.under_way.push(fetch.map(move |fetched| Done::Part(part.blob, fetched)).boxed());
+        }
+    }
+
+    /// Returns the outlook for the tasks that are left.
+    fn start_what_fits(&mut self, state: &mut State) -> Outlook {
+        let worker = &self.daemon.worker;
+        let mut may_start = self.bench.rests_until().is_none()
+            && !state.troubles(&worker.config).iter().any(Trouble::stops_starts);
+        loop {
+            let queues = self.turns.queues(&worker.config, state);
+            let outlook = self.supply.look(worker, state, &mut self.lists, &queues);
+            let is_ready = |at: usize| may_start && outlook.ready[at].is_some();
+            let turn = self.turns.pick(&worker.config, state, &queues, is_ready);
+            let next = turn.and_then(|at| Some((&queues[at], outlook.ready[at].clone()?)));
+            let Some((queue, (position, template))) = next else { return outlook };
+            // A failure is in the state's troubles, or the list's, and is tried again from there.
+            may_start = match self.lists.task(worker, queue.job.id, position) {
+                Some(task) => self.start(state, queue, position, task, template).is_ok(),
+                None => false,
+            };
+        }
+    }
+
+    fn start(
+        &mut self,
+        state: &mut State,
+        &Queue { assignment, ref job, resources, .. }: &Queue,
+        position: u32,
+        task: Task,
+        template: Arc<Template>,
+    ) -> io::Result<()> {
+        let worker = &self.daemon.worker;
+        let (id, history) = (worker.surroundings.id(), state.history(assignment, position));
+        let running = Running {
+            log: state.journal().log,
+            job: job.clone(),
+            template: template.clone(),
+            task: RunningTask { assignment, job: job.id, position, id: task.id.clone(), history, resources },
+            task_index: task.index,
+        };
+        state.begin(id, running)?;
+        self.supply.note_use(job, &template);
+        let (terms, inputs) = (job.terms.clone(), job.inputs.clone());
+        let launch = Launch { template, resources, task, terms, inputs };
+        let run = worker.sandboxes.run(id, launch, self.stops.entry(id).or_default().clone());
+        let done = move |end| Done::Sandbox { id, was_adopted: false, end: Box::new(end) };
+        self.under_way.push(run.map(done).boxed());
+        Ok(())
+    }
+}

@@ -1,21 +1,25 @@
 //! A job file and its task list, read into tasks. `docs/job-files.md` is the reference.
 
+mod document;
 mod encoding;
 mod error;
+mod inputs;
 mod pattern;
 mod recipe;
 mod rows;
 mod settings;
 mod tasks;
+mod terms;
 mod values;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bucket_layout::{JobName, Resources, Task, TemplateName};
+use bucket_layout::{JobName, Resources, Task, TemplateName, Terms};
 
 use self::error::Place;
 pub use self::error::{InputError, closest};
+pub use self::inputs::Input;
 use self::recipe::Recipe;
 use self::tasks::{Source, Tasks};
 
@@ -26,16 +30,22 @@ pub struct Overrides {
     pub name: Option<JobName>,
     /// Replaces `tasks` or `count`. Relative to the current folder, not to the job file.
     pub tasks: Option<PathBuf>,
+    /// Leaves only the task with this id. The others are still checked.
+    pub only: Option<String>,
 }
 
 /// A job file in which everything that does not depend on a row has been checked.
 #[derive(Debug, Clone)]
 pub struct JobFile {
     name: JobName,
-    template: TemplateName,
+    template: Option<TemplateName>,
     template_place: Place,
+    folder: PathBuf,
     source: Source,
     recipe: Arc<Recipe>,
+    terms: Terms,
+    inputs: Vec<Input>,
+    only: Option<String>,
 }
 
 impl JobFile {
@@ -49,14 +59,29 @@ impl JobFile {
         &self.name
     }
 
-    /// The template that its tasks run in.
-    pub fn template(&self) -> &TemplateName {
-        &self.template
+    /// The template that its tasks run in. Without one, each task has an image.
+    pub fn template(&self) -> Option<&TemplateName> {
+        self.template.as_ref()
     }
 
-    /// Where the template is named, such as `eval.toml, line 2`.
+    /// Where the template or the image is named, such as `eval.toml, line 2`.
     pub fn template_location(&self) -> String {
         self.template_place.to_string()
+    }
+
+    /// The folder that the file's paths are relative to.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// What holds for all its tasks.
+    pub fn terms(&self) -> &Terms {
+        &self.terms
+    }
+
+    /// The local files and folders that every task gets, in the file's order.
+    pub fn inputs(&self) -> &[Input] {
+        &self.inputs
     }
 
     /// Streams the tasks in order, with blocking reads, and ends after the first error.
@@ -69,6 +94,6 @@ impl JobFile {
         impl Iterator<Item = Result<(Task, Resources), InputError>> + Send + use<>,
         InputError,
     > {
-        Tasks::open(&self.source, self.recipe.clone())
+        Tasks::open(&self.source, self.recipe.clone(), self.only.clone())
     }
 }

@@ -34,7 +34,9 @@ pub struct Draft {
 impl Draft {
     /// Reads a job file's tasks.
     pub fn read(file: &JobFile) -> Result<Self, Error> {
-        let draft = Self::new(file.name().clone(), file.template().clone(), file.tasks()?)?;
+        let no_template = || Error::Input(format!("{}: no template", file.template_location()));
+        let template = file.template().ok_or_else(no_template)?;
+        let draft = Self::new(file.name().clone(), template.clone(), file.tasks()?)?;
         Ok(Self { template_location: file.template_location(), ..draft })
     }
 

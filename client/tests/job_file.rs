@@ -5,10 +5,10 @@ use std::fs;
 use std::io::Write;
 use std::time::Duration;
 
-use bucket_layout::{Cpus, MAX_TASK_BYTES, Mebibytes, Resources, Task};
+use bucket_layout::{Cpus, MAX_TASK_BYTES, Mebibytes, Resources, Task, Terms};
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use holdfast_client::job_file::{JobFile, Overrides};
+use holdfast_client::job_file::{Input, JobFile, Overrides};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::json;
@@ -64,7 +64,12 @@ fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
 fn every_setting_takes_placeholders() {
     let job = r#"
         name = "eval"
-        template = "python"
+        image = "python:{{suite}}"
+        entrypoint = ["env", "{{suite}}"]
+        workdir = "/work/{{suite}}/"
+        user = "{{mib}}:staff"
+        outputs = "out/**/{{suite}}.*"
+        disk = "{{mib}}GiB"
         tasks = "tasks.jsonl"
         id = "{{suite}}/{{ index }}"
         command = ["python3", "{{flags}}", 1.50]
@@ -79,6 +84,12 @@ fn every_setting_takes_placeholders() {
     let task = Task {
         index: 0,
         id: "a/0".into(),
+        image: Some("python:a".into()),
+        entrypoint: Some(vec!["env".into(), "a".into()]),
+        workdir: Some("/work/a".into()),
+        user: Some("256:staff".into()),
+        outputs: vec!["out/**/a.*".into()],
+        disk: Mebibytes(256 << 10),
         command: ["python3", "-I -u", "1.50"].map(String::from).into(),
         env: [("SUITE".into(), "a".into()), ("DEBUG".into(), "true".into())].into(),
         stdin: "p\n".into(),
@@ -96,7 +107,7 @@ fn a_count_numbers_its_tasks_and_the_rest_has_defaults() {
     let tasks = read(job("count = 1_000"), "").unwrap();
     let (last, resources) = &tasks[999];
     assert_eq!((tasks.len(), last.index, last.id.as_str()), (1000, 999, "999"));
-    assert_eq!(last.timeout, Duration::from_secs(3600));
+    assert_eq!((last.timeout, last.disk), (Duration::from_secs(3600), Mebibytes(10 << 10)));
     assert_eq!(*resources, Resources { cpus: Cpus(1), memory: Mebibytes(1024) });
 }
 
@@ -106,14 +117,86 @@ fn the_command_line_overrides_the_name_and_the_tasks() {
     let [path, list] = ["eval.toml", "other.jsonl"].map(|name| folder.path().join(name));
     fs::write(&path, "count = 9\ntemplate = 'python'\ncommand = ['run']").unwrap();
     fs::write(&list, "{}\nbroken\n{}\n").unwrap();
-    let overrides = Overrides { name: Some("again".parse().unwrap()), tasks: Some(list) };
+    let overrides =
+        Overrides { name: Some("again".parse().unwrap()), tasks: Some(list), only: None };
 
     let job = JobFile::load(&path, &overrides).unwrap();
 
-    assert_eq!((job.name().as_str(), job.template().as_str()), ("again", "python"));
+    assert_eq!((job.name().as_str(), job.template().unwrap().as_str()), ("again", "python"));
     assert_eq!(job.template_location(), format!("{}, line 2", path.display()));
     let items: Vec<_> = job.tasks().unwrap().map(|item| item.is_ok()).collect();
     assert_eq!(items, [true, false], "the stream ends at its first error");
+}
+
+/// Loads `eval.toml` in a folder that also holds `data/a.txt`.
+fn load(job: &str, overrides: &Overrides) -> JobFile {
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join("data")).unwrap();
+    fs::write(folder.path().join("data/a.txt"), "").unwrap();
+    fs::write(folder.path().join("eval.toml"), job).unwrap();
+    JobFile::load(folder.path().join("eval.toml"), overrides).unwrap()
+}
+
+#[test]
+fn an_image_needs_no_command() {
+    let job = load("name = 'a'\ncount = 1\nimage = 'app.tar'", &Overrides::default());
+    let (task, _) = job.tasks().unwrap().next().unwrap().unwrap();
+    assert_eq!((job.template(), task.image.as_deref()), (None, Some("app.tar")));
+    assert_eq!((task.entrypoint, task.command), (None, vec![]));
+    assert!(job.template_location().ends_with("eval.toml, line 3"));
+    assert_eq!(read(self::job("entrypoint = []"), "{}").unwrap()[0].0.entrypoint, Some(vec![]));
+}
+
+#[test]
+fn terms_hold_for_the_whole_job() {
+    let terms = |lines| load(&job(lines), &Overrides::default()).terms().clone();
+    assert_eq!(terms("network = 'none'"), Terms::default());
+    assert_eq!(terms("network = 'public'").network, ["public"]);
+    assert_eq!(
+        terms(
+            "tenant = 'evals'\npriority = -5\nmax_parallel = 1_000\nretries = 2\n\
+             secrets = ['KEY']\n[network]\nallow = ['example.org:443', '192.0.2.0/24']"
+        ),
+        Terms {
+            tenant: "evals".parse().unwrap(),
+            priority: -5,
+            max_parallel: Some(1000),
+            retries: 2,
+            network: vec!["example.org:443".into(), "192.0.2.0/24".into()],
+            secrets: vec!["KEY".into()],
+        }
+    );
+}
+
+#[test]
+fn inputs_go_under_their_last_name_or_where_a_table_says() {
+    for (line, expected) in [
+        (
+            "inputs = ['data/', 'data/a.txt', '.']",
+            [("data", "data"), ("a.txt", "data/a.txt"), (".", "")],
+        ),
+        (
+            "inputs = { 'z/' = 'data', './b.txt' = 'data/a.txt', '/srv//all' = '.' }",
+            [("z", "data"), ("b.txt", "data/a.txt"), ("/srv/all", "")],
+        ),
+    ] {
+        let job = load(&job(line), &Overrides::default());
+        let expected = expected
+            .map(|(guest, local)| Input { guest: guest.into(), local: job.folder().join(local) });
+        assert_eq!(job.inputs(), expected);
+    }
+}
+
+#[test]
+fn only_leaves_one_task_or_suggests_an_id() {
+    let only = |id: &str| -> Vec<_> {
+        let overrides = Overrides { only: Some(id.into()), ..Overrides::default() };
+        let tasks = load(&job("count = 20\nid = 'case/{{index}}'"), &overrides).tasks().unwrap();
+        tasks.map(|item| item.map(|(task, _)| task.index)).collect()
+    };
+    assert_eq!(only("case/12"), [Ok(12)]);
+    let [Err(error)] = &only("case-12")[..] else { panic!("one error was expected") };
+    assert!(error.to_string().ends_with("the id `case-12`\nhelp: did you mean `case/12`?"));
 }
 
 #[test]
@@ -200,14 +283,13 @@ fn a_bad_job_file_is_refused_at_its_line() {
         ("name = “eval”", 1, "curly quotes"),
         ("name =\u{a0}'eval'", 1, "no-break spaces"),
         ("template = ['a']", 2, "takes text"),
-        ("tasks = 'C:'\ncount = 1", 4, "both `tasks` and `count`"),
+        ("tasks = 'C:'\ncount = 1", 3, "both `tasks` and `count`"),
         ("tasks = \"C:\\data\"", 3, "backslash"),
         ("count = 0", 3, "from 1 to 10000000"),
         ("count = 10000001", 3, "from 1 to 10000000"),
         ("count = 2\nid = 'same'", 4, "tasks 0 and 1 both get the id `same`"),
         ("count = 2\nstdin = '{{v}}'", 4, "has only `{{index}}`"),
         ("command = 'ls -l'", 4, "takes a list"),
-        ("command = []", 4, "is empty"),
         ("command = ['']", 4, "program's name is empty"),
         ("command = [\n'a',\n\"\\u0000\"]", 6, "NUL"),
         ("timout = '1s'", 5, "unknown key `timout`\nhelp: did you mean `timeout`?"),
@@ -221,6 +303,35 @@ fn a_bad_job_file_is_refused_at_its_line() {
         ("timeout = 60", 5, "with a unit"),
         ("timeout = '0s'", 5, "no time"),
         ("timeout = '366d'", 5, "365 days"),
+        ("image = 'python'", 5, "both `template` and `image`"),
+        ("entrypoint = 'sh -c'", 5, "takes a list"),
+        ("workdir = 'work'", 5, "not absolute"),
+        ("user = 'app:'", 5, "not a user"),
+        ("user = 'a:b:c'", 5, "not a user"),
+        ("user = -1", 5, "not a user"),
+        ("user = 4294967295", 5, "not a user"),
+        ("outputs = ['a**']", 5, "not a glob"),
+        (&format!("outputs = [{}]", "'a',".repeat(257)), 5, "the limit is 256"),
+        ("disk = '63MiB'", 5, "64 MiB to 1024 GiB"),
+        ("disk = '1025GiB'", 5, "64 MiB to 1024 GiB"),
+        ("tenant = 'a b'", 5, "not a valid tenant name"),
+        ("priority = 1001", 5, "from -1000 to 1000"),
+        ("max_parallel = 0", 5, "from 1 to"),
+        ("retries = -1", 5, "from 0 to 100"),
+        ("secrets = ['KEY=hunter2']", 5, "without their values"),
+        ("secrets = ['{{v}}']", 5, "no placeholders"),
+        ("env = { KEY = '1' }\nsecrets = ['KEY']", 6, "both `secrets` and `env`"),
+        ("network = true", 5, "takes a word or a table"),
+        ("network = 'host'", 5, "cannot be `host`"),
+        ("network = { deny = [] }", 5, "unknown key `deny`"),
+        ("[network]\nallow = [' ']", 6, "rule"),
+        ("[network]\nallow = []\nretries = 1", 7, "comes after `[network]`"),
+        ("inputs = [\n'tasks.jsonl',\n'gone']", 7, "`gone` does not exist"),
+        ("inputs = ['tasks.jsonl', './tasks.jsonl']", 5, "both be `tasks.jsonl`"),
+        ("inputs = { '/a' = '.', '/a/' = '.' }", 5, "both be `/a`"),
+        ("inputs = { '../a' = '.' }", 5, "has a `..`"),
+        ("inputs = { '/.' = '.' }", 5, "cannot go to"),
+        ("inputs = { '.' = 'tasks.jsonl' }", 5, "cannot become `.`"),
         ("id = ''", 5, "is empty"),
         ("stdin = 'a {{v'", 5, "write `{{{{`"),
         ("stdin = '{{}}'", 5, "whole placeholder"),
@@ -234,7 +345,7 @@ fn a_bad_job_file_is_refused_at_its_line() {
     ] {
         assert_refused(job(lines), "{}", &format!("eval.toml, line {line}"), words);
     }
-    for line in JOB.lines() {
+    for line in JOB.lines().take(3) {
         let key = format!("`{}`", line.split(' ').next().unwrap());
         assert_refused(JOB.replace(line, ""), "{}", "eval.toml", &key);
     }

@@ -15,6 +15,7 @@ use super::values;
 pub(super) const INDEX: &str = "index";
 
 const DEFAULT_RESOURCES: Resources = Resources { cpus: Cpus(1), memory: Mebibytes(1024) };
+const DEFAULT_DISK: Mebibytes = Mebibytes(10 << 10);
 const DEFAULT_TIMEOUT: Duration = Duration::from_hours(1);
 
 /// The settings that may differ from task to task.
@@ -22,13 +23,19 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_hours(1);
 pub(super) struct Recipe {
     pub(super) file: Place,
     pub(super) id: Option<Field<String>>,
+    pub(super) image: Option<Field<String>>,
+    pub(super) entrypoint: Option<Vec<Field<String>>>,
     pub(super) command: Vec<Field<String>>,
+    pub(super) workdir: Option<Field<String>>,
+    pub(super) user: Option<Field<String>>,
     pub(super) stdin: Option<Field<String>>,
     pub(super) env: Vec<(String, Field<String>)>,
     /// Path and content.
     pub(super) files: Vec<(Field<String>, Field<String>)>,
+    pub(super) outputs: Vec<Field<String>>,
     pub(super) cpus: Option<Field<Cpus>>,
     pub(super) memory: Option<Field<Mebibytes>>,
+    pub(super) disk: Option<Field<Mebibytes>>,
     pub(super) timeout: Option<Field<Duration>>,
 }
 
@@ -70,10 +77,16 @@ impl Recipe {
         let mut task = Task {
             index: scope.index,
             id: filler.optional(&self.id)?.unwrap_or_else(|| scope.index.to_string()),
-            command: self.command.iter().map(|word| filler.fill(word)).collect::<Result<_, _>>()?,
+            image: filler.optional(&self.image)?,
+            entrypoint: self.entrypoint.as_ref().map(|words| filler.list(words)).transpose()?,
+            command: filler.list(&self.command)?,
+            workdir: filler.optional(&self.workdir)?,
+            user: filler.optional(&self.user)?,
             env: BTreeMap::new(),
             stdin: filler.optional(&self.stdin)?.unwrap_or_default(),
             files: BTreeMap::new(),
+            outputs: filler.list(&self.outputs)?,
+            disk: filler.optional(&self.disk)?.unwrap_or(DEFAULT_DISK),
             timeout: filler.optional(&self.timeout)?.unwrap_or(DEFAULT_TIMEOUT),
         };
         for (name, value) in &self.env {
@@ -109,6 +122,10 @@ struct Filler<'a> {
 impl Filler<'_> {
     fn optional<T>(&mut self, field: &Option<Field<T>>) -> Result<Option<T>, InputError> {
         field.as_ref().map(|field| self.fill(field)).transpose()
+    }
+
+    fn list<T>(&mut self, fields: &[Field<T>]) -> Result<Vec<T>, InputError> {
+        fields.iter().map(|field| self.fill(field)).collect()
     }
 
     fn fill<T>(&mut self, field: &Field<T>) -> Result<T, InputError> {
@@ -168,6 +185,6 @@ impl<'a> Scope<'a> {
 fn too_large(place: &Place) -> InputError {
     place.error(
         format!("the task's text is over the limit of {} MiB", MAX_TASK_BYTES >> 20),
-        "put large data into the template",
+        "pass large data in `inputs`",
     )
 }

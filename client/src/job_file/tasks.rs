@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bucket_layout::{MAX_TASKS, Resources, Task};
 
-use super::error::{InputError, Place, quote};
+use super::error::{InputError, Place, closest, quote};
 use super::recipe::{INDEX, Recipe, Scope};
 use super::rows::Rows;
 
@@ -31,6 +31,33 @@ pub(super) struct Tasks {
     index_is_a_column: bool,
     /// Where each id was first seen: its line, or in a job with a `count`, its task.
     seen: HashMap<[u8; ID_HASH_BYTES], u32>,
+    only: Option<Only>,
+}
+
+/// The search for the one task that is wanted.
+struct Only {
+    id: String,
+    is_found: bool,
+    nearest: Option<String>,
+}
+
+impl Only {
+    fn wants(&mut self, id: &str) -> bool {
+        self.is_found |= id == self.id;
+        if !self.is_found {
+            let candidates = self.nearest.as_deref().into_iter().chain([id]);
+            self.nearest = closest(&self.id, candidates).map(str::to_owned);
+        }
+        id == self.id
+    }
+
+    fn missing(&self, job: &Place) -> InputError {
+        let help = match &self.nearest {
+            Some(nearest) => format!("did you mean {}?", quote(nearest)),
+            None => "give a task's `id`, or in a job without that key, its position from 0".into(),
+        };
+        job.error(format!("no task has the id {}", quote(&self.id)), help)
+    }
 }
 
 enum Input {
@@ -40,7 +67,11 @@ enum Input {
 }
 
 impl Tasks {
-    pub(super) fn open(source: &Source, recipe: Arc<Recipe>) -> Result<Self, InputError> {
+    pub(super) fn open(
+        source: &Source,
+        recipe: Arc<Recipe>,
+        only: Option<String>,
+    ) -> Result<Self, InputError> {
         let input = match source {
             Source::Count(count) => Input::Count(*count),
             Source::List { path, named_at } => {
@@ -53,7 +84,20 @@ impl Tasks {
                 })?)
             }
         };
-        Ok(Self { recipe, input, index: 0, index_is_a_column: false, seen: HashMap::new() })
+        let only = only.map(|id| Only { id, is_found: false, nearest: None });
+        Ok(Self { recipe, input, index: 0, index_is_a_column: false, seen: HashMap::new(), only })
+    }
+
+    fn next_wanted(&mut self) -> Result<Option<(Task, Resources)>, InputError> {
+        while let Some((task, resources)) = self.next_task()? {
+            if self.only.as_mut().is_none_or(|only| only.wants(&task.id)) {
+                return Ok(Some((task, resources)));
+            }
+        }
+        match &self.only {
+            Some(only) if !only.is_found => Err(only.missing(&self.recipe.file)),
+            _ => Ok(None),
+        }
     }
 
     fn next_task(&mut self) -> Result<Option<(Task, Resources)>, InputError> {
@@ -116,9 +160,9 @@ impl Iterator for Tasks {
     type Item = Result<(Task, Resources), InputError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let next = self.next_task().transpose();
+        let next = self.next_wanted().transpose();
         if !matches!(next, Some(Ok(_))) {
-            self.input = Input::Ended;
+            (self.input, self.only) = (Input::Ended, None);
         }
         next
     }

@@ -30,28 +30,87 @@ const MAX_CPUS: Cpus = Cpus(255);
 /// The kernel and its initramfs do not boot in less.
 const MIN_MEMORY: Mebibytes = Mebibytes(128);
 
+/// A file system and its own tables do not fit in less.
+const MIN_DISK: Mebibytes = Mebibytes(64);
+
+/// The layer is a sparse file on the worker, whose tables grow with its size.
+const MAX_DISK: Mebibytes = Mebibytes(1 << 20);
+
+/// An image may be named by a path.
+const MAX_IMAGE_BYTES: usize = 4096;
+
+/// `LOGIN_NAME_MAX`, less the terminator.
+const MAX_USER_BYTES: usize = 255;
+
 /// Far above any batch task, and far below where a deadline overflows.
 const MAX_TIMEOUT_DAYS: u64 = 365;
 
 const USE_STDIN: &str = "pass such text in `stdin` or `files`";
 
 pub(super) fn id(text: String) -> Result<String, Problem> {
+    let help = "make it from a short, unique column, or leave `id` out to number the tasks";
+    one_line("id", text, MAX_ID_BYTES, help)
+}
+
+pub(super) fn image(text: String) -> Result<String, Problem> {
+    let help = "write a reference such as \"python:3.13\", or the path of a layout or an archive";
+    one_line("image", text, MAX_IMAGE_BYTES, help)
+}
+
+fn one_line(kind: &str, text: String, max_bytes: usize, help: &str) -> Result<String, Problem> {
     let flaw = if text.trim().is_empty() {
         "is empty".to_owned()
-    } else if text.len() > MAX_ID_BYTES {
-        format!("is over the limit of {MAX_ID_BYTES} bytes")
+    } else if text.len() > max_bytes {
+        format!("is over the limit of {max_bytes} bytes")
     } else if text.contains(char::is_control) {
         "has a line break or another control character".to_owned()
     } else {
         return Ok(text);
     };
-    let help = "make it from a short, unique column, or leave `id` out to number the tasks";
-    Err(Problem::new(format!("the id {} {flaw}", quote(&text)), help))
+    Err(Problem::new(format!("the {kind} {} {flaw}", quote(&text)), help))
+}
+
+pub(super) fn user(text: String) -> Result<String, Problem> {
+    let is_name = |name: &str| {
+        let is_number = name.trim_start_matches('-').bytes().all(|byte| byte.is_ascii_digit());
+        // The largest id is the kernel's word for "leave it as it is".
+        (!is_number || name.parse().is_ok_and(|id: u32| id < u32::MAX))
+            && name.len() <= MAX_USER_BYTES
+            && !name.contains(|c: char| c == ':' || c.is_whitespace() || c.is_control())
+    };
+    if text.splitn(2, ':').all(is_name) {
+        return Ok(text);
+    }
+    Err(Problem::new(
+        format!("{} is not a user", quote(&text)),
+        "write a name or a number, with or without a group, such as \"app\" or \"1000:1000\"",
+    ))
+}
+
+pub(super) fn output(text: String) -> Result<String, Problem> {
+    let help = "write a path or a glob, such as \"report.xml\" or \"out/**/*.json\"";
+    let text = one_line("output", text, MAX_PATH_BYTES, help)?;
+    match glob::Pattern::new(&text) {
+        Ok(_) => Ok(text),
+        Err(error) => {
+            let cause = format!("the output {} is not a glob: {}", quote(&text), error.msg);
+            Err(Problem::new(cause, help))
+        }
+    }
+}
+
+pub(super) fn network_rule(text: String) -> Result<String, Problem> {
+    if text.trim().is_empty() {
+        let help = "name a host or a range, such as \"example.org:443\" or \"192.0.2.0/24\"";
+        return Err(Problem::new("a network rule is empty", help));
+    }
+    Ok(text)
 }
 
 pub(super) fn program(text: String) -> Result<String, Problem> {
     if text.trim().is_empty() {
-        return Err(Problem::new("the program's name is empty", "start `command` with a program"));
+        let help = "start `entrypoint`, or else `command`, with a program";
+        return Err(Problem::new("the program's name is empty", help));
     }
     word(text)
 }
@@ -73,28 +132,76 @@ fn fits_in_a_word(bytes: usize) -> Result<(), Problem> {
     Err(Problem::new(cause, USE_STDIN))
 }
 
-pub(super) fn variable_name(text: &str) -> Result<String, Problem> {
+pub(super) fn variable_name(text: String) -> Result<String, Problem> {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
     if text.starts_with(|c: char| !c.is_ascii_digit()) && text.chars().all(is_allowed) {
-        return Ok(text.to_owned());
+        return Ok(text);
     }
     Err(Problem::new(
-        format!("{} is not a variable's name", quote(text)),
+        format!("{} is not a variable's name", quote(&text)),
         "use letters, digits, `_`, `.` and `-`, and do not start with a digit",
     ))
+}
+
+/// What is not a name is not repeated, since it may be the secret itself.
+pub(super) fn secret_name(text: String) -> Result<String, Problem> {
+    variable_name(text).map_err(|Problem { help, .. }| {
+        Problem::new("`secrets` takes the names of variables, without their values", help)
+    })
+}
+
+pub(super) fn workdir(text: String) -> Result<String, Problem> {
+    if !text.starts_with('/') {
+        let cause = format!("the working folder {} is not absolute", quote(&text));
+        return Err(Problem::new(cause, "start it with `/`, as in \"/work\""));
+    }
+    plain_path(&text)
+}
+
+/// Where an input goes in the guest.
+pub(super) fn input_path(text: &str) -> Result<String, Problem> {
+    let path = plain_path(text)?;
+    if text.is_empty() || path == "/" || path.contains("{{") {
+        return Err(Problem::new(
+            format!("an input cannot go to {}", quote(text)),
+            "name a path such as \"data\" or \"/srv/data\", without placeholders",
+        ));
+    }
+    Ok(path)
+}
+
+/// The shortest spelling of a path that has no `..`.
+fn plain_path(text: &str) -> Result<String, Problem> {
+    let parts: Vec<_> = text.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+    if text.contains('\0') || parts.contains(&"..") {
+        let cause = format!("the path {} has a `..` or a NUL", quote(text));
+        return Err(Problem::new(cause, "write it as an absolute path, without them"));
+    }
+    check_path_length(text)?;
+    Ok(match (text.starts_with('/'), parts.join("/")) {
+        (true, path) => format!("/{path}"),
+        (false, path) if path.is_empty() => ".".to_owned(),
+        (false, path) => path,
+    })
+}
+
+fn check_path_length(path: &str) -> Result<(), Problem> {
+    if path.len() <= MAX_PATH_BYTES && path.split('/').all(|part| part.len() <= MAX_FILE_NAME_BYTES)
+    {
+        return Ok(());
+    }
+    let help = format!("use at most {MAX_PATH_BYTES} bytes, and {MAX_FILE_NAME_BYTES} a part");
+    Err(Problem::new(format!("the path {} is too long", quote(path)), help))
 }
 
 pub(super) fn file_path(text: String) -> Result<String, Problem> {
     let parts = || text.split('/').skip(1);
     let (flaw, help) = if !text.starts_with('/') {
-        ("is not absolute", "start it with `/`, as in \"/task/input.txt\"".to_owned())
+        ("is not absolute", "start it with `/`, as in \"/task/input.txt\"")
     } else if text.contains('\0') || parts().any(|part| matches!(part, "" | "." | "..")) {
-        ("does not plainly name a file", "leave out `.`, `..`, `//`, NUL and a final `/`".into())
-    } else if text.len() > MAX_PATH_BYTES || parts().any(|part| part.len() > MAX_FILE_NAME_BYTES) {
-        let help = format!("use at most {MAX_PATH_BYTES} bytes, and {MAX_FILE_NAME_BYTES} a part");
-        ("is too long", help)
+        ("does not plainly name a file", "leave out `.`, `..`, `//`, NUL and a final `/`")
     } else {
-        return Ok(text);
+        return check_path_length(&text).map(|()| text);
     };
     Err(Problem::new(format!("the path {} {flaw}", quote(&text)), help))
 }
@@ -118,6 +225,15 @@ pub(super) fn memory(text: String) -> Result<Mebibytes, Problem> {
     Ok(memory)
 }
 
+pub(super) fn disk(text: String) -> Result<Mebibytes, Problem> {
+    let disk: Mebibytes = text.parse().map_err(Problem::of)?;
+    if !(MIN_DISK..=MAX_DISK).contains(&disk) {
+        let help = format!("ask for {MIN_DISK} to {MAX_DISK}");
+        return Err(Problem::new(format!("no sandbox can have a disk of {disk}"), help));
+    }
+    Ok(disk)
+}
+
 pub(super) fn timeout(text: String) -> Result<Duration, Problem> {
     let flaw = match humantime::parse_duration(text.trim()) {
         Err(_) => "is not a duration".to_owned(),
@@ -135,7 +251,8 @@ pub(super) fn timeout(text: String) -> Result<Duration, Problem> {
 pub(super) fn check_together(task: &Task) -> Result<(), Problem> {
     let variables = task.env.iter().map(|(name, value)| name.len() + 1 + value.len());
     let mut total = 0;
-    for bytes in task.command.iter().map(String::len).chain(variables) {
+    let words = task.entrypoint.iter().flatten().chain(&task.command);
+    for bytes in words.map(String::len).chain(variables) {
         fits_in_a_word(bytes)?;
         total += bytes + WORD_OVERHEAD_BYTES;
     }

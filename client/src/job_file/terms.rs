@@ -1,0 +1,68 @@
+//! The settings that hold for the whole job.
+
+use bucket_layout::Terms;
+
+use super::document::Document;
+use super::error::{InputError, quote};
+use super::values;
+
+/// Room for any scheme of ranks. A larger number is likelier a slip.
+const MAX_PRIORITY: i32 = 1000;
+
+/// Each attempt is a row in the reports, and a task that failed this often will not pass.
+const MAX_RETRIES: u32 = 100;
+
+/// Output is searched for the value of each.
+const MAX_SECRETS: usize = 64;
+
+/// The rules travel in the plan, and every connection is checked against them.
+const MAX_NETWORK_RULES: usize = 1000;
+
+const NETWORK_FORMS: &str = r#"write "none", "public" or { allow = ["example.org:443"] }"#;
+
+pub(super) fn read(document: &Document<'_>) -> Result<Terms, InputError> {
+    let tenant = document.get("tenant").map(|name| document.name("tenant", name));
+    Ok(Terms {
+        tenant: tenant.transpose()?.unwrap_or_default(),
+        priority: document.whole_number("priority", -MAX_PRIORITY..=MAX_PRIORITY)?.unwrap_or(0),
+        max_parallel: document.whole_number("max_parallel", 1..=u32::MAX)?,
+        retries: document.whole_number("retries", 0..=MAX_RETRIES)?.unwrap_or(0),
+        network: network(document)?,
+        secrets: secrets(document)?,
+    })
+}
+
+fn network(document: &Document<'_>) -> Result<Vec<String>, InputError> {
+    let Some(value) = document.get("network") else { return Ok(Vec::new()) };
+    let refuse = |cause: &str| Err(document.place(value).error(cause, NETWORK_FORMS));
+    let Some(table) = value.get_ref().as_table() else {
+        return match value.get_ref().as_str() {
+            Some("none") => Ok(Vec::new()),
+            Some("public") => Ok(vec!["public".to_owned()]),
+            Some(other) => refuse(&format!("`network` cannot be {}", quote(other))),
+            None => refuse("`network` takes a word or a table"),
+        };
+    };
+    if let Some(key) = table.keys().find(|key| key.get_ref() != "allow") {
+        let cause = format!("unknown key {} in `network`", quote(key.get_ref()));
+        return Err(document.place(key).error(cause, NETWORK_FORMS));
+    }
+    let rules = document.items("allow", table.get("allow"), MAX_NETWORK_RULES)?;
+    rules.iter().map(|rule| document.constant("network", rule, values::network_rule)).collect()
+}
+
+fn secrets(document: &Document<'_>) -> Result<Vec<String>, InputError> {
+    let env = document.entries("env")?;
+    let mut names = Vec::new();
+    for item in document.items("secrets", document.get("secrets"), MAX_SECRETS)? {
+        let name = document.constant("secrets", item, values::secret_name)?;
+        if env.iter().any(|(variable, ..)| *variable == name) {
+            let cause = format!("{} is in both `secrets` and `env`", quote(&name));
+            return Err(document.place(item).error(cause, "remove it from one of them"));
+        }
+        if !names.contains(&name) {
+            names.push(name);
+        }
+    }
+    Ok(names)
+}

@@ -1,12 +1,14 @@
 //! A job file and its task list, read into tasks. `docs/job-files.md` is the reference.
 
+mod amounts;
+mod columns;
 mod document;
 mod encoding;
 mod error;
 mod inputs;
+mod list;
 mod pattern;
 mod recipe;
-mod rows;
 mod settings;
 mod tasks;
 mod terms;
@@ -28,7 +30,8 @@ use self::tasks::{Source, Tasks};
 pub struct Overrides {
     /// Replaces `name`.
     pub name: Option<JobName>,
-    /// Replaces `tasks` or `count`. Relative to the current folder, not to the job file.
+    /// Replaces `tasks` or `count`. Relative to the current folder, not to the job file;
+    /// `-` is standard input.
     pub tasks: Option<PathBuf>,
     /// Leaves only the task with this id. The others are still checked.
     pub only: Option<String>,
@@ -87,7 +90,7 @@ impl JobFile {
     /// Streams the tasks in order, with blocking reads, and ends after the first error.
     ///
     /// The list is good only if it is read to its end without one: a duplicate id, a cut-off gzip
-    /// and an empty list all show up as an item.
+    /// and an empty list all show up as an item. Call it once: the list may be a pipe.
     pub fn tasks(
         &self,
     ) -> Result<

@@ -1,6 +1,7 @@
 //! The job file's TOML: its keys, the shapes of their values, and the line of each.
 
 use std::fmt::Display;
+use std::fs::File;
 use std::io::Read;
 use std::ops::RangeInclusive;
 use std::slice;
@@ -10,9 +11,9 @@ use bucket_layout::MAX_TASK_BYTES;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::encoding;
+use super::encoding::{Unpacked, not_utf8, unreadable};
 use super::error::{InputError, Place, Problem, quote, suggest};
-use super::recipe::{Field, Parse};
+use super::recipe::Parse;
 
 /// A larger one could only describe tasks that are too large.
 const MAX_FILE_BYTES: usize = MAX_TASK_BYTES;
@@ -28,15 +29,17 @@ pub(super) type Value<'a> = Spanned<DeValue<'a>>;
 
 pub(super) fn read(file: &Place) -> Result<String, InputError> {
     let mut bytes = Vec::new();
-    let reader = encoding::open(&file.file).map_err(|problem| problem.at(file))?;
+    let open = || Unpacked::new(Box::new(File::open(&file.file).map_err(unreadable)?))?.into_text();
+    let reader = open().map_err(|problem| problem.at(file))?;
     let read = reader.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes);
-    if read.map_err(|error| encoding::unreadable(error).at(file))? > MAX_FILE_BYTES {
+    if read.map_err(|error| unreadable(error).at(file))? > MAX_FILE_BYTES {
         let cause = format!("it is over the limit of {} MiB for a job file", MAX_FILE_BYTES >> 20);
         return Err(file.error(cause, "give the job's TOML file here, and its list in `tasks`"));
     }
-    let text = encoding::as_text(&bytes).map_err(|(offset, problem)| {
+    let text = str::from_utf8(&bytes).map_err(|error| {
+        let offset = error.valid_up_to();
         let earlier_lines = bytes[..offset].iter().filter(|&&byte| byte == b'\n').count();
-        problem.at(&file.line(earlier_lines as u32 + 1))
+        not_utf8(bytes[offset]).at(&file.line(earlier_lines as u32 + 1))
     })?;
     // Or a script in a multi-line string would reach its shell with carriage returns.
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
@@ -95,7 +98,7 @@ impl<'a> Document<'a> {
     fn syntax_error(&self, error: &toml::de::Error) -> InputError {
         let message = Problem::of(error.message()).cause;
         let place = error.span().map_or(self.file.clone(), |span| self.line_at(span.start));
-        let line = place.line.and_then(|line| self.text.lines().nth(line as usize - 1));
+        let line = place.number.and_then(|line| self.text.lines().nth(line as usize - 1));
         let line = line.unwrap_or_default().trim();
         let help = if self.text.trim_start().starts_with('{') {
             "this looks like JSON: give the job's TOML file here, and its list in `tasks`"
@@ -125,15 +128,6 @@ impl<'a> Document<'a> {
             )),
             _ => Ok(&self.text[value.span()]),
         }
-    }
-
-    pub(super) fn field<T>(
-        &self,
-        key: &str,
-        value: &Value<'_>,
-        parse: Parse<T>,
-    ) -> Result<Field<T>, InputError> {
-        Field::new(self.text(key, value)?, self.place(value), parse)
     }
 
     pub(super) fn name<T: FromStr<Err: Display>>(

@@ -18,21 +18,27 @@ pub struct InputError {
     problem: Problem,
 }
 
-/// A file, or one of its lines.
+/// A file, or one of its lines or rows.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Place {
     pub(super) file: Arc<Path>,
     /// From 1.
-    pub(super) line: Option<u32>,
+    pub(super) number: Option<u32>,
+    /// What the number counts.
+    pub(super) unit: &'static str,
 }
 
 impl Place {
     pub(super) fn file(file: &Path) -> Self {
-        Self { file: file.into(), line: None }
+        Self { file: file.into(), number: None, unit: "line" }
     }
 
-    pub(super) fn line(&self, line: u32) -> Self {
-        Self { file: self.file.clone(), line: Some(line) }
+    pub(super) fn line(&self, number: u32) -> Self {
+        Self { file: self.file.clone(), number: Some(number), unit: "line" }
+    }
+
+    pub(super) fn row(&self, number: u32) -> Self {
+        Self { unit: "row", ..self.line(number) }
     }
 
     pub(super) fn error(&self, cause: impl Into<String>, help: impl Into<String>) -> InputError {
@@ -43,12 +49,13 @@ impl Place {
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.file.display().fmt(f)?;
-        self.line.map_or(Ok(()), |line| write!(f, ", line {line}"))
+        self.number.map_or(Ok(()), |number| write!(f, ", {} {number}", self.unit))
     }
 }
 
 /// An error that does not know its place yet.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{cause}")]
 pub(super) struct Problem {
     pub(super) cause: String,
     pub(super) help: String,

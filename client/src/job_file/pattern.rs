@@ -11,13 +11,17 @@ pub(super) struct Pattern(pub(super) Vec<Piece>);
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Piece {
     Text(String),
-    Placeholder(String),
+    /// The column's slot.
+    Placeholder(usize),
 }
 
 impl Pattern {
     /// In a run of `{`, every four are a literal `{{`, an odd one is itself, and two that are left
     /// open a placeholder.
-    pub(super) fn parse(mut rest: &str) -> Result<Self, Problem> {
+    pub(super) fn parse(
+        mut rest: &str,
+        mut slot: impl FnMut(&str) -> usize,
+    ) -> Result<Self, Problem> {
         let mut pieces = Vec::new();
         let mut text = String::new();
         while let Some(start) = rest.find("{{") {
@@ -37,7 +41,7 @@ impl Pattern {
                 ));
             };
             pieces.push(Piece::Text(std::mem::take(&mut text)));
-            pieces.push(Piece::Placeholder(name.trim().to_owned()));
+            pieces.push(Piece::Placeholder(slot(name.trim())));
             rest = tail;
         }
         pieces.push(Piece::Text(text + rest));

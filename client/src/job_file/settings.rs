@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use bucket_layout::{MAX_TASKS, TemplateName};
 
-use super::document::{self, Document};
+use super::columns::Columns;
+use super::document::{self, Document, Value};
 use super::error::{InputError, Place};
+use super::list::STANDARD_INPUT;
 use super::recipe::{Field, Parse, Recipe};
 use super::tasks::Source;
 use super::{JobFile, Overrides, inputs, terms, values};
@@ -63,6 +65,7 @@ fn source(document: &Document<'_>) -> Result<Source, InputError> {
     match (document.get("tasks"), document.whole_number("count", 1..=MAX_TASKS)?) {
         (Some(tasks), None) => match document.text("tasks", tasks)? {
             "" => Err(document.place(tasks).error("`tasks` is empty", "name a file of tasks")),
+            STANDARD_INPUT => Ok(Source::List { path: STANDARD_INPUT.into(), named_at: None }),
             path => Ok(Source::List {
                 path: document.file.file.with_file_name(path),
                 named_at: Some(document.place(tasks)),
@@ -80,61 +83,87 @@ fn source(document: &Document<'_>) -> Result<Source, InputError> {
 }
 
 fn recipe(document: &Document<'_>) -> Result<Recipe, InputError> {
-    let env = document.entries("env")?.into_iter().map(|(name, place, value)| {
-        let checked = values::variable_name(name.to_owned()).map_err(|flaw| flaw.at(&place))?;
-        Ok((checked, document.field(name, value, values::word)?))
-    });
-    let files = document.entries("files")?.into_iter().map(|(path, place, value)| {
-        Ok((Field::new(path, place, values::file_path)?, document.field(path, value, Ok)?))
-    });
-    let outputs = document.items("outputs", document.get("outputs"), MAX_OUTPUTS)?;
-    let outputs = outputs.iter().map(|glob| document.field("outputs", glob, values::output));
-    let entrypoint = words(document, "entrypoint", values::program)?;
+    let mut fields = Fields { document, columns: Columns::default() };
+    let entrypoint = fields.words("entrypoint", values::program)?;
     let has_program = entrypoint.as_ref().is_some_and(|words| !words.is_empty());
     let first_word = if has_program { values::word } else { values::program };
     Ok(Recipe {
         file: document.file.clone(),
-        id: optional(document, "id", values::id)?,
-        image: optional(document, "image", values::image)?,
+        id: fields.optional("id", values::id)?,
+        image: fields.optional("image", values::image)?,
         entrypoint,
-        command: words(document, "command", first_word)?.unwrap_or_default(),
-        workdir: optional(document, "workdir", values::workdir)?,
-        user: optional(document, "user", values::user)?,
-        stdin: optional(document, "stdin", Ok)?,
-        env: env.collect::<Result<_, InputError>>()?,
-        files: files.collect::<Result<_, InputError>>()?,
-        outputs: outputs.collect::<Result<_, _>>()?,
-        cpus: optional(document, "cpus", values::cpus)?,
-        memory: optional(document, "memory", values::memory)?,
-        disk: optional(document, "disk", values::disk)?,
-        timeout: optional(document, "timeout", values::timeout)?,
+        command: fields.words("command", first_word)?.unwrap_or_default(),
+        workdir: fields.optional("workdir", values::workdir)?,
+        user: fields.optional("user", values::user)?,
+        stdin: fields.optional("stdin", Ok)?,
+        env: fields.env()?,
+        files: fields.files()?,
+        outputs: fields.outputs()?,
+        cpus: fields.optional("cpus", values::cpus)?,
+        memory: fields.optional("memory", values::memory)?,
+        disk: fields.optional("disk", values::disk)?,
+        timeout: fields.optional("timeout", values::timeout)?,
+        columns: fields.columns,
     })
 }
 
-/// A command line. One string is refused, since nothing would split it.
-fn words(
-    document: &Document<'_>,
-    key: &str,
-    first: Parse<String>,
-) -> Result<Option<Vec<Field<String>>>, InputError> {
-    let Some(value) = document.get(key) else { return Ok(None) };
-    let Some(words) = value.get_ref().as_array() else {
-        return Err(document.place(value).error(
-            format!("`{key}` takes a list: the program, then its arguments"),
-            format!(
-                r#"write `{key} = ["python3", "main.py"]`, or `["sh", "-c", "…"]` for a shell line"#
-            ),
-        ));
-    };
-    let checks = iter::chain([first], iter::repeat(values::word as _));
-    let fields = words.iter().zip(checks).map(|(word, check)| document.field(key, word, check));
-    fields.collect::<Result<_, _>>().map(Some)
+type Text = Field<String>;
+
+/// Reads the settings that take placeholders, and gathers the columns that those use.
+struct Fields<'a> {
+    document: &'a Document<'a>,
+    columns: Columns,
 }
 
-fn optional<T>(
-    document: &Document<'_>,
-    key: &str,
-    parse: Parse<T>,
-) -> Result<Option<Field<T>>, InputError> {
-    document.get(key).map(|value| document.field(key, value, parse)).transpose()
+impl Fields<'_> {
+    fn field<T>(
+        &mut self,
+        key: &str,
+        value: &Value<'_>,
+        parse: Parse<T>,
+    ) -> Result<Field<T>, InputError> {
+        let text = self.document.text(key, value)?;
+        Field::new(text, self.document.place(value), parse, &mut self.columns)
+    }
+
+    fn optional<T>(&mut self, key: &str, parse: Parse<T>) -> Result<Option<Field<T>>, InputError> {
+        self.document.get(key).map(|value| self.field(key, value, parse)).transpose()
+    }
+
+    /// A command line. One string is refused, since nothing would split it.
+    fn words(&mut self, key: &str, first: Parse<String>) -> Result<Option<Vec<Text>>, InputError> {
+        let Some(value) = self.document.get(key) else { return Ok(None) };
+        let Some(words) = value.get_ref().as_array() else {
+            return Err(self.document.place(value).error(
+                format!("`{key}` takes a list: the program, then its arguments"),
+                format!(
+                    r#"write `{key} = ["python3", "main.py"]`, or `["sh", "-c", "…"]` for a shell line"#
+                ),
+            ));
+        };
+        let checks = iter::chain([first], iter::repeat(values::word as _));
+        let fields = words.iter().zip(checks).map(|(word, check)| self.field(key, word, check));
+        fields.collect::<Result<_, _>>().map(Some)
+    }
+
+    fn env(&mut self) -> Result<Vec<(String, Text)>, InputError> {
+        let variables = self.document.entries("env")?.into_iter().map(|(name, place, value)| {
+            let checked = values::variable_name(name.to_owned()).map_err(|flaw| flaw.at(&place))?;
+            Ok((checked, self.field(name, value, values::word)?))
+        });
+        variables.collect()
+    }
+
+    fn files(&mut self) -> Result<Vec<(Text, Text)>, InputError> {
+        let files = self.document.entries("files")?.into_iter().map(|(path, place, value)| {
+            let checked = Field::new(path, place, values::file_path, &mut self.columns)?;
+            Ok((checked, self.field(path, value, Ok)?))
+        });
+        files.collect()
+    }
+
+    fn outputs(&mut self) -> Result<Vec<Text>, InputError> {
+        let globs = self.document.items("outputs", self.document.get("outputs"), MAX_OUTPUTS)?;
+        globs.iter().map(|glob| self.field("outputs", glob, values::output)).collect()
+    }
 }

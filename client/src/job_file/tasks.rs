@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use bucket_layout::{MAX_TASKS, Resources, Task};
 
+use super::columns::Column;
 use super::error::{InputError, Place, closest, quote};
-use super::recipe::{INDEX, Recipe, Scope};
-use super::rows::Rows;
+use super::list::{self, Reader, Row};
+use super::pattern::LITERAL_BRACES;
+use super::recipe::Recipe;
 
 /// Among [`MAX_TASKS`] ids, two share a hash of this size in one job of 10^15.
 const ID_HASH_BYTES: usize = 12;
@@ -26,10 +28,11 @@ pub(super) enum Source {
 
 pub(super) struct Tasks {
     recipe: Arc<Recipe>,
-    input: Input,
+    rows: Rows,
+    row: Row,
     index: u64,
-    index_is_a_column: bool,
-    /// Where each id was first seen: its line, or in a job with a `count`, its task.
+    slot_of_index: Option<usize>,
+    /// Where each id was first seen: its line or row, or in a job with a `count`, its task.
     seen: HashMap<[u8; ID_HASH_BYTES], u32>,
     only: Option<Only>,
 }
@@ -60,10 +63,47 @@ impl Only {
     }
 }
 
-enum Input {
+enum Rows {
     Count(u64),
-    List(Rows),
+    List(Box<dyn Reader>, Place),
     Ended,
+}
+
+impl Rows {
+    fn open(source: &Source, recipe: &Recipe) -> Result<Self, InputError> {
+        match source {
+            Source::Count(count) => match recipe.columns.required().next() {
+                None => Ok(Self::Count(*count)),
+                Some(Column { name, used_at }) => Err(used_at.error(
+                    format!(
+                        "no column {}: a job with `count` has only `{{{{index}}}}`",
+                        quote(name)
+                    ),
+                    format!("name a task list with `tasks`. {LITERAL_BRACES}"),
+                )),
+            },
+            Source::List { path, named_at: Some(at) } if matches!(path.try_exists(), Ok(false)) => {
+                let help = format!("correct {at}; `tasks` is relative to that file");
+                Err(Place::file(path).error("no such file", help))
+            }
+            Source::List { path, .. } => {
+                Ok(Self::List(list::open(path, &recipe.columns)?, list::place(path)))
+            }
+        }
+    }
+
+    /// Says whether there is a row with this index.
+    fn read(&mut self, index: u64, row: &mut Row) -> Result<bool, InputError> {
+        match self {
+            Self::Count(count) => Ok(index < *count),
+            Self::Ended => Ok(false),
+            Self::List(reader, file) => match (reader.read(row)?, index) {
+                (false, 0) => Err(list::no_tasks(file)),
+                (true, MAX_TASKS) => Err(list::too_many_tasks(file)),
+                (is_there, _) => Ok(is_there),
+            },
+        }
+    }
 }
 
 impl Tasks {
@@ -72,20 +112,16 @@ impl Tasks {
         recipe: Arc<Recipe>,
         only: Option<String>,
     ) -> Result<Self, InputError> {
-        let input = match source {
-            Source::Count(count) => Input::Count(*count),
-            Source::List { path, named_at } => {
-                Input::List(Rows::open(path).map_err(|mut problem| {
-                    if let Some(named_at) = named_at.as_ref().filter(|_| !path.exists()) {
-                        problem.help =
-                            format!("correct {named_at}; `tasks` is relative to that file");
-                    }
-                    problem.at(&Place::file(path))
-                })?)
-            }
-        };
-        let only = only.map(|id| Only { id, is_found: false, nearest: None });
-        Ok(Self { recipe, input, index: 0, index_is_a_column: false, seen: HashMap::new(), only })
+        let values = vec![String::new(); recipe.columns.all().len()];
+        Ok(Self {
+            rows: Rows::open(source, &recipe)?,
+            row: Row { place: recipe.file.clone(), values },
+            index: 0,
+            slot_of_index: recipe.columns.slot_of_index(),
+            seen: HashMap::new(),
+            only: only.map(|id| Only { id, is_found: false, nearest: None }),
+            recipe,
+        })
     }
 
     fn next_wanted(&mut self) -> Result<Option<(Task, Resources)>, InputError> {
@@ -101,51 +137,31 @@ impl Tasks {
     }
 
     fn next_task(&mut self) -> Result<Option<(Task, Resources)>, InputError> {
-        let row = match &mut self.input {
-            Input::Count(count) if self.index < *count => None,
-            Input::Count(_) | Input::Ended => return Ok(None),
-            Input::List(rows) => {
-                let file = rows.file().clone();
-                match rows.next_row()? {
-                    None if self.index > 0 => return Ok(None),
-                    None => {
-                        return Err(file.error("it holds no tasks", "write one JSON object a line"));
-                    }
-                    Some(_) if self.index == MAX_TASKS => {
-                        let cause = format!("it holds over {MAX_TASKS} tasks, the limit for a job");
-                        return Err(file.error(cause, "split it into several jobs"));
-                    }
-                    row => row,
-                }
-            }
-        };
-        if self.index == 0 {
-            self.index_is_a_column = row.as_ref().is_some_and(|row| row.has(INDEX));
+        if let Some(slot) = self.slot_of_index {
+            self.row.values[slot] = self.index.to_string();
         }
-        let scope = Scope {
-            index: self.index,
-            row: row.as_ref(),
-            index_is_a_column: self.index_is_a_column,
-        };
-        let (task, resources) = self.recipe.make(&scope)?;
-        let place = row.map(|row| row.place);
-        self.check_unique(&task.id, place)?;
+        if !self.rows.read(self.index, &mut self.row)? {
+            return Ok(None);
+        }
+        let (task, resources) = self.recipe.make(self.index, &self.row)?;
+        self.check_unique(&task.id)?;
         self.index += 1;
         Ok(Some((task, resources)))
     }
 
-    fn check_unique(&mut self, id: &str, row: Option<Place>) -> Result<(), InputError> {
+    fn check_unique(&mut self, id: &str) -> Result<(), InputError> {
         let Some(setting) = self.recipe.id.as_ref().map(|field| &field.place) else {
             return Ok(());
         };
         let mut hash = [0; ID_HASH_BYTES];
         hash.copy_from_slice(&blake3::hash(id.as_bytes()).as_bytes()[..ID_HASH_BYTES]);
-        let here = row.as_ref().and_then(|row| row.line).unwrap_or(self.index as u32);
+        let row = &self.row.place;
+        let here = row.number.unwrap_or(self.index as u32);
         let Some(first) = self.seen.insert(hash, here) else { return Ok(()) };
         let id = quote(id);
-        Err(match row {
-            Some(row) => row.error(
-                format!("the id {id} is already used on line {first}"),
+        Err(match row.number {
+            Some(_) => row.error(
+                format!("the id {id} is already used on {} {first}", row.unit),
                 format!("remove one of the rows, or make `id` unique in {setting}"),
             ),
             None => setting.error(
@@ -162,7 +178,7 @@ impl Iterator for Tasks {
     fn next(&mut self) -> Option<Self::Item> {
         let next = self.next_wanted().transpose();
         if !matches!(next, Some(Ok(_))) {
-            (self.input, self.only) = (Input::Ended, None);
+            (self.rows, self.only) = (Rows::Ended, None);
         }
         next
     }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bucket_layout::{Cpus, Mebibytes, Task};
 
+use super::amounts;
 use super::error::{Problem, quote};
 
 /// An id is repeated in every report of its task, and typed into `holdfast logs`.
@@ -217,7 +218,7 @@ pub(super) fn cpus(text: String) -> Result<Cpus, Problem> {
 }
 
 pub(super) fn memory(text: String) -> Result<Mebibytes, Problem> {
-    let memory: Mebibytes = text.parse().map_err(Problem::of)?;
+    let memory = amounts::size(&text)?;
     if memory < MIN_MEMORY {
         let help = format!("ask for at least {MIN_MEMORY}");
         return Err(Problem::new(format!("{memory} of memory is too little to boot in"), help));
@@ -226,7 +227,7 @@ pub(super) fn memory(text: String) -> Result<Mebibytes, Problem> {
 }
 
 pub(super) fn disk(text: String) -> Result<Mebibytes, Problem> {
-    let disk: Mebibytes = text.parse().map_err(Problem::of)?;
+    let disk = amounts::size(&text)?;
     if !(MIN_DISK..=MAX_DISK).contains(&disk) {
         let help = format!("ask for {MIN_DISK} to {MAX_DISK}");
         return Err(Problem::new(format!("no sandbox can have a disk of {disk}"), help));
@@ -235,15 +236,14 @@ pub(super) fn disk(text: String) -> Result<Mebibytes, Problem> {
 }
 
 pub(super) fn timeout(text: String) -> Result<Duration, Problem> {
-    let flaw = match humantime::parse_duration(text.trim()) {
-        Err(_) => "is not a duration".to_owned(),
-        Ok(Duration::ZERO) => "leaves a task no time".to_owned(),
-        Ok(timeout) if timeout > Duration::from_hours(24 * MAX_TIMEOUT_DAYS) => {
+    let flaw = match amounts::duration(&text)? {
+        Duration::ZERO => "leaves a task no time".to_owned(),
+        timeout if timeout > Duration::from_hours(24 * MAX_TIMEOUT_DAYS) => {
             format!("is over the limit of {MAX_TIMEOUT_DAYS} days")
         }
-        Ok(timeout) => return Ok(timeout),
+        timeout => return Ok(timeout),
     };
-    let help = "write a number with a unit, such as \"90s\", \"10m\" or \"1h 30m\"";
+    let help = "write how long a task may run, such as \"90s\" or \"1h 30m\"";
     Err(Problem::new(format!("the time-out {} {flaw}", quote(&text)), help))
 }
 

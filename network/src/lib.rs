@@ -1,0 +1,5 @@
+//! What a sandbox may reach.
+
+mod rule;
+
+pub use rule::{BadRule, MAX_RULES, Rule};

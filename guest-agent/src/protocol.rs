@@ -139,6 +139,18 @@ pub struct Start {
     pub keep_background: bool,
 }
 
+/// Which files to bring back once a command is over.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Collect {
+    /// None.
+    #[default]
+    Nothing,
+    /// What these match: absolute, or relative to the working folder. A folder is taken whole.
+    Globs(Vec<String>),
+    /// All that the command changed, as an OCI layer.
+    Changes,
+}
+
 /// How a command ended, and what it used.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Summary {

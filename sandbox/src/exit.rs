@@ -24,6 +24,11 @@ pub struct Exit {
     pub stdout: Output,
     /// Its standard error.
     pub stderr: Output,
+    /// A tar of what was collected, which exists until the sandbox is released. `None` if nothing
+    /// matched.
+    pub files: Option<PathBuf>,
+    /// Why files are missing or incomplete.
+    pub files_trouble: Option<String>,
     /// What ran its VM.
     pub accel: Accel,
     /// When it started, by the host's clock.

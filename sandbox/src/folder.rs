@@ -114,6 +114,8 @@ impl Folder {
             ending: verdict.ending,
             stdout: Output { path: stdout, truncated: verdict.truncated.stdout },
             stderr: Output { path: stderr, truncated: verdict.truncated.stderr },
+            files: None,
+            files_trouble: None,
             accel,
             started_at,
             duration: verdict.duration,

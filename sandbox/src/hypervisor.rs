@@ -31,6 +31,8 @@ pub struct Config {
     pub dir: PathBuf,
     /// The guest agent; see [`crate::find_agent`].
     pub agent: PathBuf,
+    /// The program that relays a sandbox's network traffic.
+    pub relay: PathBuf,
     /// Which accelerator to use.
     pub accel: AccelChoice,
     /// A file that remembers whether KVM works. Hypervisors may share it.
@@ -96,6 +98,12 @@ impl Hypervisor {
         let folder = self.folder(id).map_err(RunError::host("adopt a sandbox"))?;
         let _owner = self.owners.take(id).await;
         lifecycle::adopt(&folder, &stop).await
+    }
+
+    /// The files to which a sandbox's standard output and error are being appended, masked.
+    pub fn output_paths(&self, id: &str) -> io::Result<(PathBuf, PathBuf)> {
+        let outputs = self.folder(id)?.outputs();
+        Ok((outputs.stdout, outputs.stderr))
     }
 
     /// The ids of all sandboxes that have not been released, in order.

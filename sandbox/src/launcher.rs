@@ -110,7 +110,7 @@ impl Launcher {
         }
         let key = self.snapshot_key(machine, accel);
         let snapshot = self.snapshots.get(&key, self.make_snapshot(machine, accel)).await?;
-        let mut hardware = Hardware::new(machine, accel, open(&machine.image)?);
+        let mut hardware = Hardware::new(machine, accel, open(&machine.layers[0])?);
         let state = snapshot.install(&mut hardware).map_err(RunError::host("clone a snapshot"))?;
         let mut vm = self.start(hardware, folder, self.lifetime).await?;
         if let Ok(Ok(())) = timeout(BOOT_DEADLINE, snapshot.restore(&mut vm, state)).await {
@@ -162,7 +162,7 @@ impl Launcher {
         folder: &Path,
         lifetime: Lifetime,
     ) -> Result<Vm, RunError> {
-        let mut hardware = Hardware::new(machine, accel, open(&machine.image)?);
+        let mut hardware = Hardware::new(machine, accel, open(&machine.layers[0])?);
         match recorded_memory {
             Some(file) => hardware.recorded_memory(file),
             None => hardware.private_memory(),

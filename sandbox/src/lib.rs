@@ -33,6 +33,7 @@ mod watch;
 
 pub use accel::{Accel, AccelChoice, UnknownAccel};
 pub use exit::{Ending, Exit, MAX_OUTPUT_BYTES, Output, RunError};
+pub use guest_agent::protocol::Collect;
 pub use hypervisor::{Config, Hypervisor};
-pub use machine::{Command, MAX_INPUT_BYTES, Machine};
+pub use machine::{Command, Inputs, MAX_INPUT_BYTES, Machine};
 pub use programs::{Qemu, SetupError, find_agent};

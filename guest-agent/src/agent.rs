@@ -3,13 +3,16 @@
 use std::convert::Infallible;
 use std::io::{self, PipeReader, Read};
 
-use crate::identity;
+use crate::collect::Order;
+use crate::disks::Disks;
 use crate::inputs::Inputs;
 use crate::port::Port;
-use crate::protocol::{Ending, Event, Request, Stream, VERSION};
+use crate::protocol::{Event, Request, Stream, VERSION};
+use crate::root::{Fittings, Root};
 use crate::task::Task;
 use crate::usage::Baseline;
 use crate::wakeups::Wakeups;
+use crate::{identity, network};
 
 /// Ahead of the task, so that a busy one cannot delay its own time-out.
 const NICENESS: i32 = -10;
@@ -17,24 +20,34 @@ const NICENESS: i32 = -10;
 struct Agent {
     wakeups: Wakeups,
     port: Port,
+    disks: Disks,
+    /// Until the root is mounted.
+    fittings: Option<Fittings>,
+    root: Option<Root>,
     inputs: Inputs,
     task: Option<Task>,
     /// Whether the current host has been sent the task's summary.
     summary_sent: bool,
+    /// Whether it has been told of the task's files.
+    collected_sent: bool,
     baseline: Baseline,
     /// Output of a forgotten command's background processes, which must neither block nor break.
     abandoned_pipes: Vec<PipeReader>,
 }
 
-pub(crate) fn serve() -> io::Result<Infallible> {
+pub(crate) fn serve((disks, fittings): (Disks, Fittings)) -> io::Result<Infallible> {
     rustix::process::setpriority_process(None, NICENESS)?;
     let wakeups = Wakeups::new()?;
     let mut agent = Agent {
         port: Port::open(&wakeups)?,
         wakeups,
+        disks,
+        fittings: Some(fittings),
+        root: None,
         inputs: Inputs::default(),
         task: None,
         summary_sent: false,
+        collected_sent: false,
         baseline: Baseline::now(),
         abandoned_pipes: Vec::new(),
     };
@@ -61,12 +74,25 @@ impl Agent {
         match (request, &mut self.task) {
             (Request::Attach { nonce, received, .. }, task) => {
                 if let Some(task) = task {
-                    Stream::BOTH.into_iter().for_each(|s| task.output[s].rewind(received[s]));
+                    for stream in Stream::BOTH {
+                        task.output[stream].backlog.rewind(received[stream]);
+                    }
                 }
-                self.summary_sent = false;
+                (self.summary_sent, self.collected_sent) = (false, false);
                 self.port.discard_unsent();
                 let started = task.is_some();
                 self.port.send(&Event::Attached { version: VERSION, nonce, started })?;
+            }
+            (Request::Mount { layer_bytes }, None) => {
+                if let Some(fittings) = self.fittings.take() {
+                    self.root = Some(Root::mount(&self.disks, &layer_bytes, fittings)?);
+                }
+            }
+            (Request::Prepare(setting), None) => {
+                if setting.network {
+                    network::connect()?;
+                }
+                self.inputs = Inputs::prepare(&setting, &self.disks);
             }
             (Request::Identify(identity), None) => identity::assume(&identity)?,
             (Request::File { path, offset, data }, None) => {
@@ -74,19 +100,25 @@ impl Agent {
             }
             (Request::Stdin { data }, None) => self.inputs.add_stdin(data),
             (Request::Start(start), None) => {
+                let root =
+                    self.root.as_ref().ok_or_else(|| io::Error::other("nothing is mounted"))?;
                 let inputs = std::mem::take(&mut self.inputs);
-                let task = Task::start(&start, inputs, self.baseline, &self.wakeups)?;
-                self.task = Some(task);
+                let order = Order::new(&start, inputs.workdir(), root, &self.disks);
+                self.task = Some(Task::start(&start, inputs, order, self.baseline, &self.wakeups)?);
             }
             (Request::Acknowledge { received }, Some(task)) => {
-                Stream::BOTH.into_iter().for_each(|s| task.output[s].acknowledge(received[s]));
+                for stream in Stream::BOTH {
+                    task.output[stream].backlog.acknowledge(received[stream]);
+                }
             }
-            (Request::Stop, Some(task)) => task.end(Ending::Stopped),
+            (Request::Stop, Some(task)) => task.stop(),
             (Request::Forget, Some(task)) if task.summary().is_some() => {
                 self.abandoned_pipes
                     .extend(self.task.take().into_iter().flat_map(Task::into_pipes));
+                // Or every clone would write the same pages out again.
+                rustix::fs::sync();
                 self.baseline = Baseline::now();
-                self.summary_sent = false;
+                (self.summary_sent, self.collected_sent) = (false, false);
             }
             // A repeated or late request changes nothing: above all, nothing starts twice.
             _ => {}
@@ -102,8 +134,12 @@ impl Agent {
             self.port.send(&Event::Ended(summary.clone()))?;
             self.summary_sent = true;
         }
+        if let Some(collected) = task.collected().filter(|_| !self.collected_sent) {
+            self.port.send(&Event::Collected(collected.clone()))?;
+            self.collected_sent = true;
+        }
         for stream in Stream::BOTH {
-            if let Some((offset, data)) = task.output[stream].next_chunk() {
+            if let Some((offset, data)) = task.output[stream].backlog.next_chunk() {
                 self.port.send(&Event::Output { stream, offset, data })?;
             }
         }

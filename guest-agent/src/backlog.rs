@@ -6,7 +6,6 @@
 //! ```
 
 use std::collections::VecDeque;
-use std::io::Read;
 
 use crate::protocol::{CHUNK_BYTES, WINDOW_BYTES};
 
@@ -41,14 +40,13 @@ impl Backlog {
         self.length == self.limit || self.length - self.acknowledged < capacity
     }
 
-    /// Reads from `pipe` once, and returns how many bytes came.
-    pub(crate) fn fill(&mut self, mut pipe: impl Read, buffer: &mut [u8]) -> usize {
-        let length = pipe.read(buffer).unwrap_or(0);
-        let kept = (length as u64).min(self.limit - self.length);
-        self.truncated |= kept < length as u64;
+    /// Keeps as much of `data` as the limit allows.
+    pub(crate) fn append(&mut self, data: &[u8]) {
+        let kept = (data.len() as u64).min(self.limit - self.length);
+        self.truncated |= kept < data.len() as u64;
         self.length += kept;
 
-        let mut rest = &buffer[..kept as usize];
+        let mut rest = &data[..kept as usize];
         while !rest.is_empty() {
             match self.blocks.back_mut().filter(|block| block.len() < CHUNK_BYTES) {
                 Some(block) => {
@@ -59,7 +57,6 @@ impl Backlog {
                 None => self.blocks.push_back(Vec::with_capacity(CHUNK_BYTES)),
             }
         }
-        length
     }
 
     /// The next piece to send and its offset, if there is one and the window allows it.
@@ -135,7 +132,7 @@ mod tests {
                     Step::Write(length) => {
                         let from = written.len();
                         written.extend((from..from + length).map(|at| (at % 251) as u8));
-                        backlog.fill(&written[from..], &mut vec![0; length]);
+                        backlog.append(&written[from..]);
                     }
                     Step::Deliver => _ = deliver(&mut backlog, &mut host),
                     Step::Acknowledge => backlog.acknowledge(host.len() as u64),

@@ -1,20 +1,22 @@
-//! From the initramfs to an ordinary Linux machine. All of this happens before the snapshot.
+//! From the initramfs to a machine that lacks only its root.
+//!
+//! Nothing here depends on an image, so one snapshot of the result serves them all. Whatever can be
+//! done here should be: the rest is paid for by every sandbox.
 
 use std::ffi::CStr;
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{PermissionsExt, chroot, symlink};
-use std::path::Path;
+use std::os::unix::fs::symlink;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
-use rustix::mount::{MountFlags, mount_move};
-use rustix::net::{AddressFamily, SocketType};
+use rustix::mount::MountFlags;
 use rustix::process::{Resource, Rlimit};
 
+use crate::disks::Disks;
 use crate::failure::Doing;
-use crate::identity;
+use crate::network;
+use crate::root::Fittings;
 
 /// A driver shows its device within milliseconds; this allows for a badly overloaded host.
 const DEVICE_DEADLINE: Duration = Duration::from_secs(20);
@@ -22,21 +24,13 @@ const DEVICE_DEADLINE: Duration = Duration::from_secs(20);
 /// The soft limit that `select` needs, and the hard limit that systemd gives.
 const OPEN_FILES: Rlimit = Rlimit { current: Some(1024), maximum: Some(524_288) };
 
-/// The writable layer is RAM. Stopping short of all of it makes a full disk read as a full disk.
-const WRITABLE_LAYER: &CStr = c"size=75%,mode=755";
-
-/// With these an overlay can rename the image's folders, as a real disk can.
-const OVERLAY: &CStr =
-    c"lowerdir=/image,upperdir=/writable/files,workdir=/writable/work,redirect_dir=on";
-
-pub(crate) fn assemble_machine() -> io::Result<()> {
-    mount("devtmpfs", "/dev", MountFlags::NOSUID, c"mode=755")?;
-    load_modules()?;
-    enter_image()?;
+pub(crate) fn boot() -> io::Result<(Disks, Fittings)> {
     mount_usual_file_systems()?;
-    create_usual_files().doing("create the usual files")?;
-    raise_loopback().doing("bring up the loopback interface")?;
-    rustix::process::setrlimit(Resource::Nofile, OPEN_FILES).doing("limit open files")
+    link_streams().doing("link /dev/stdout")?;
+    load_modules()?;
+    network::raise_loopback().doing("bring up the loopback interface")?;
+    rustix::process::setrlimit(Resource::Nofile, OPEN_FILES).doing("limit open files")?;
+    Ok((Disks::find()?, Fittings::make().doing("prepare the usual files")?))
 }
 
 /// Retries `open` while it finds nothing: drivers create their devices in the background.
@@ -70,22 +64,6 @@ fn load_modules() -> io::Result<()> {
     Ok(())
 }
 
-fn enter_image() -> io::Result<()> {
-    await_device(|| fs::metadata("/dev/vda")).doing("find the image's virtio disk")?;
-    fs::create_dir_all("/image")?;
-    rustix::mount::mount("/dev/vda", "/image", "erofs", MountFlags::RDONLY, None)
-        .doing("mount the image as EROFS")?;
-    mount("tmpfs", "/writable", MountFlags::empty(), WRITABLE_LAYER)?;
-    fs::create_dir("/writable/files")?;
-    fs::create_dir("/writable/work")?;
-    mount("overlay", "/machine", MountFlags::empty(), OVERLAY)?;
-
-    std::env::set_current_dir("/machine")?;
-    mount_move(".", "/").doing("make the image the root")?;
-    chroot(".")?;
-    std::env::set_current_dir("/")
-}
-
 fn mount_usual_file_systems() -> io::Result<()> {
     let inert = MountFlags::NOSUID | MountFlags::NODEV;
     mount("proc", "/proc", inert | MountFlags::NOEXEC, c"")?;
@@ -99,44 +77,17 @@ fn mount_usual_file_systems() -> io::Result<()> {
     Ok(())
 }
 
-/// `/tmp` and `/run` are folders of the writable root, so what the image has in them stays.
-fn create_usual_files() -> io::Result<()> {
+fn link_streams() -> io::Result<()> {
     symlink("/proc/self/fd", "/dev/fd")?;
     for (number, name) in ["/dev/stdin", "/dev/stdout", "/dev/stderr"].into_iter().enumerate() {
         symlink(format!("/proc/self/fd/{number}"), name)?;
     }
-    for folder in ["/etc", "/root", "/run", "/tmp"] {
-        ensure_folder(folder)?;
-    }
-    fs::set_permissions("/tmp", Permissions::from_mode(0o1777))?;
-    identity::create_name_files()
+    Ok(())
 }
 
-fn mount(kind: &str, target: &str, flags: MountFlags, options: &CStr) -> io::Result<()> {
-    ensure_folder(target)
+/// Mounts a file system that has no disk.
+pub(crate) fn mount(kind: &str, target: &str, flags: MountFlags, options: &CStr) -> io::Result<()> {
+    fs::create_dir_all(target)
         .and_then(|()| Ok(rustix::mount::mount(kind, target, kind, flags, options)?))
         .doing(format_args!("mount {kind} on {target}"))
-}
-
-/// Replaces whatever else the image has at `path`, such as a dangling link.
-fn ensure_folder(path: &str) -> io::Result<()> {
-    if Path::new(path).is_dir() {
-        return Ok(());
-    }
-    let _ = fs::remove_file(path);
-    fs::create_dir(path)
-}
-
-fn raise_loopback() -> io::Result<()> {
-    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
-    let mut request = libc::ifreq {
-        ifr_name: [0; libc::IFNAMSIZ],
-        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: libc::IFF_UP as libc::c_short },
-    };
-    request.ifr_name[..2].copy_from_slice(&b"lo".map(|byte| byte as libc::c_char));
-    // SAFETY: SIOCSIFFLAGS reads one `ifreq`, and `request` is one that outlives the call.
-    match unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
 }

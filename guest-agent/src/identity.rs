@@ -21,20 +21,6 @@ struct Seed {
     bytes: [u8; 32],
 }
 
-/// Makes `/etc/hosts` and `/etc/hostname` plain files. The image's own hosts stay resolvable.
-pub(crate) fn create_name_files() -> io::Result<()> {
-    let mut hosts = b"127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n".to_vec();
-    hosts.extend(fs::read("/etc/hosts").unwrap_or_default());
-    if !hosts.ends_with(b"\n") {
-        hosts.push(b'\n');
-    }
-    for (path, content) in [("/etc/hosts", hosts), ("/etc/hostname", Vec::new())] {
-        let _ = fs::remove_file(path);
-        fs::write(path, content)?;
-    }
-    Ok(())
-}
-
 pub(crate) fn assume(identity: &Identity) -> io::Result<()> {
     let now = Timespec::try_from(identity.now).map_err(io::Error::other)?;
     rustix::time::clock_settime(ClockId::Realtime, now).doing("set the clock")?;

@@ -1,21 +1,29 @@
 //! PID 1 in every sandbox, and its wire protocol.
 //!
-//! The agent turns a bare kernel and a read-only image into an ordinary Linux machine, runs one
-//! command in it, and keeps that command's output and ending until the host has them. It is one
-//! thread around one `epoll`, and the only place that reaps a process.
+//! The agent turns a bare kernel and an image's layers into an ordinary Linux machine, runs one
+//! command in it, and keeps that command's output, ending and files until the host has them. It is
+//! one thread around one `epoll`, and the only place that reaps a process.
 //!
 //! The host uses [`protocol`] and [`frame`]; the rest runs only in the guest.
 
 pub mod frame;
 pub mod protocol;
 
+mod account;
 mod agent;
 mod backlog;
 mod boot;
+mod collect;
+mod disks;
 mod failure;
 mod identity;
 mod inputs;
+mod mask;
+mod network;
+mod output;
 mod port;
+mod root;
+mod spawn;
 mod task;
 mod usage;
 mod wakeups;
@@ -32,7 +40,7 @@ pub fn main() {
         );
         std::process::exit(2);
     }
-    let Err(error) = boot::assemble_machine().and_then(|()| agent::serve());
+    let Err(error) = boot::boot().and_then(agent::serve);
     eprintln!("{}{error}", protocol::CONSOLE_PREFIX);
     // The host notices the reset and reads the console. Should either call fail, returning from
     // PID 1 panics the kernel, which the host notices too.

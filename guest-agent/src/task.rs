@@ -3,21 +3,25 @@
 //! ```text
 //! Running --main process ends, time-out or stop--> Sweeping --every process reaped--> Ended
 //! ```
+//!
+//! Its files are collected after that, so that trouble with them cannot cost the ending.
 
 use std::collections::VecDeque;
 use std::io::{self, PipeReader, PipeWriter, Write};
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitStatus};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use crate::backlog::Backlog;
-use crate::failure::Doing;
+use crate::collect::{Collection, Order};
 use crate::inputs::Inputs;
-use crate::protocol::{CHUNK_BYTES, Ending, PerStream, Start, Stream, Summary, WINDOW_BYTES};
+use crate::mask::Secrets;
+use crate::output::Output;
+use crate::protocol::{
+    CHUNK_BYTES, Collect, Collected, Ending, PerStream, Start, Stream, Summary, WINDOW_BYTES,
+};
+use crate::spawn::spawn;
 use crate::usage::{self, Baseline, Children, Meter};
-use crate::wakeups::{self, Wakeups};
-
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+use crate::wakeups::Wakeups;
 
 /// Killed processes are awaited for their CPU time, but one stuck in the kernel must not hold up
 /// the result.
@@ -25,9 +29,6 @@ const SWEEP_DEADLINE: Duration = Duration::from_secs(1);
 
 /// Each stream may hold this fraction of the guest's RAM; beyond it the writer waits for the host.
 const BACKLOG_SHARE_OF_RAM: u64 = 8;
-
-/// A reason quotes the user's text, which can be longer than a frame.
-const MAX_REASON_CHARS: usize = 1000;
 
 enum Phase {
     Running { pid: i32 },
@@ -43,10 +44,10 @@ pub(crate) struct Task {
     meter: Meter,
     stdin: Option<PipeWriter>,
     unwritten_stdin: VecDeque<Vec<u8>>,
-    pipes: PerStream<PipeReader>,
     buffer: Vec<u8>,
     backlog_capacity: u64,
-    pub(crate) output: PerStream<Backlog>,
+    collection: Option<Collection>,
+    pub(crate) output: PerStream<Output>,
 }
 
 impl Task {
@@ -54,6 +55,7 @@ impl Task {
     pub(crate) fn start(
         start: &Start,
         inputs: Inputs,
+        order: io::Result<Option<Order>>,
         baseline: Baseline,
         wakeups: &Wakeups,
     ) -> io::Result<Self> {
@@ -64,20 +66,26 @@ impl Task {
         wakeups.watch(&stdout)?;
         wakeups.watch(&stderr)?;
 
+        let secrets = Secrets::of(start);
         let started = Instant::now();
-        let spawned = inputs.finish().and_then(|unwritten| {
-            Ok((spawn(start, child_stdin, child_stdout, child_stderr)?, unwritten))
+        let spawned = inputs.finish().and_then(|ready| {
+            let order = order?;
+            let pid = spawn(start, &ready, child_stdin, [child_stdout, child_stderr])?;
+            Ok((pid, ready.stdin, order))
         });
-        let (phase, unwritten_stdin) = match spawned {
-            Ok((pid, unwritten)) => (Phase::Running { pid }, unwritten),
+        let (phase, unwritten_stdin, collection) = match spawned {
+            Ok((pid, unwritten, order)) => {
+                (Phase::Running { pid }, unwritten, order.map(Collection::Ordered))
+            }
             Err(error) => {
-                let reason = error.to_string().chars().take(MAX_REASON_CHARS).collect();
-                let (ending, duration) = (Ending::NotRunnable(reason), Duration::ZERO);
-                (Phase::Sweeping { ending, duration, since: started }, VecDeque::new())
+                let ending = Ending::NotRunnable(secrets.quote(error));
+                let phase = Phase::Sweeping { ending, duration: Duration::ZERO, since: started };
+                let no_files = Collection::Done(Collected::default());
+                (phase, VecDeque::new(), (start.collect != Collect::Nothing).then_some(no_files))
             }
         };
         let ram = rustix::system::sysinfo().totalram as u64;
-        let pipes = PerStream { stdout, stderr };
+        let output = |pipe| Output::new(pipe, &secrets, start.max_output_bytes);
         Ok(Self {
             phase,
             started,
@@ -86,8 +94,8 @@ impl Task {
             meter: Meter::new(baseline),
             stdin: Some(stdin),
             unwritten_stdin,
-            output: pipes.map(|_| Backlog::new(start.max_output_bytes)),
-            pipes,
+            collection,
+            output: PerStream { stdout: output(stdout), stderr: output(stderr) },
             buffer: vec![0; CHUNK_BYTES],
             backlog_capacity: (ram / BACKLOG_SHARE_OF_RAM).max(WINDOW_BYTES),
         })
@@ -100,18 +108,27 @@ impl Task {
         }
     }
 
+    /// What came of the task's files. Never ahead of the summary.
+    pub(crate) fn collected(&self) -> Option<&Collected> {
+        self.summary().and(self.collection.as_ref()?.result())
+    }
+
     /// How long the agent may sleep if nothing happens.
     pub(crate) fn patience(&self) -> Option<Duration> {
         match &self.phase {
             Phase::Running { .. } => Some(self.time_left().min(self.meter.until_next_sample())),
             Phase::Sweeping { since, .. } => Some(SWEEP_DEADLINE.saturating_sub(since.elapsed())),
-            Phase::Ended(_) => None,
+            Phase::Ended(_) => self.collection.as_ref()?.patience(),
         }
     }
 
     /// Does what can be done without blocking, and says whether anything moved.
     pub(crate) fn advance(&mut self) -> bool {
-        let moved = match usage::reap() {
+        let children = usage::reap();
+        if let (Phase::Ended(_), Some(collection)) = (&self.phase, &mut self.collection) {
+            return collection.advance(&children);
+        }
+        let moved = match children {
             Children::Ended(child) => {
                 self.meter.add(&child);
                 if matches!(self.phase, Phase::Running { pid } if pid == child.pid) {
@@ -133,8 +150,21 @@ impl Task {
         moved | self.feed_stdin() | self.read_output()
     }
 
+    /// Ends the command if it still runs, and gives up on its files.
+    pub(crate) fn stop(&mut self) {
+        self.end(Ending::Stopped);
+        if let Some(collection) = &mut self.collection {
+            collection.abandon();
+        }
+    }
+
+    /// The output pipes, to which background processes may still write.
+    pub(crate) fn into_pipes(self) -> [PipeReader; 2] {
+        [self.output.stdout.into_pipe(), self.output.stderr.into_pipe()]
+    }
+
     /// Ends the command for this reason, unless it has ended already.
-    pub(crate) fn end(&mut self, ending: Ending) {
+    fn end(&mut self, ending: Ending) {
         if let Phase::Running { .. } = self.phase {
             let duration = self.started.elapsed();
             if !self.keep_background {
@@ -143,11 +173,6 @@ impl Task {
             }
             self.phase = Phase::Sweeping { ending, duration, since: Instant::now() };
         }
-    }
-
-    /// The output pipes, to which background processes may still write.
-    pub(crate) fn into_pipes(self) -> [PipeReader; 2] {
-        [self.pipes.stdout, self.pipes.stderr]
     }
 
     fn time_left(&self) -> Duration {
@@ -169,23 +194,16 @@ impl Task {
         if !nobody_to_await && since.elapsed() < SWEEP_DEADLINE {
             return false;
         }
-        // Take what the pipes hold now. Their end may never come.
         for stream in Stream::BOTH {
-            let mut left = rustix::io::ioctl_fionread(&self.pipes[stream]).unwrap_or(0) as usize;
-            while left > 0 {
-                match self.output[stream].fill(&self.pipes[stream], &mut self.buffer) {
-                    0 => break,
-                    length => left = left.saturating_sub(length),
-                }
-            }
+            self.output[stream].finish(&mut self.buffer);
         }
         self.phase = Phase::Ended(Summary {
             ending: ending.clone(),
             duration: *duration,
             cpu_used: self.meter.cpu_used,
             peak_memory_bytes: self.meter.peak_memory_bytes,
-            output_bytes: self.output.map(Backlog::length),
-            truncated: self.output.map(Backlog::truncated),
+            output_bytes: self.output.map(|output| output.backlog.length()),
+            truncated: self.output.map(|output| output.backlog.truncated()),
         });
         true
     }
@@ -208,51 +226,10 @@ impl Task {
     fn read_output(&mut self) -> bool {
         let mut moved = false;
         for stream in Stream::BOTH {
-            if self.output[stream].has_room(self.backlog_capacity) {
-                moved |= self.output[stream].fill(&self.pipes[stream], &mut self.buffer) > 0;
+            if self.output[stream].backlog.has_room(self.backlog_capacity) {
+                moved |= self.output[stream].read(&mut self.buffer) > 0;
             }
         }
         moved
-    }
-}
-
-fn spawn(
-    start: &Start,
-    stdin: PipeReader,
-    stdout: PipeWriter,
-    stderr: PipeWriter,
-) -> io::Result<i32> {
-    let (program, arguments) =
-        start.argv.split_first().ok_or_else(|| io::Error::other("the command is empty"))?;
-    let hostname = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let mut command = Command::new(program);
-    command.args(arguments).stdin(stdin).stdout(stdout).stderr(stderr).env_clear();
-    command.envs([("PATH", DEFAULT_PATH), ("HOME", "/root"), ("HOSTNAME", &hostname)]);
-    command.envs(&start.env);
-    // SAFETY: the agent has one thread, and the closure makes only system calls.
-    unsafe {
-        command.pre_exec(|| {
-            wakeups::mask_child_signal(libc::SIG_UNBLOCK);
-            rustix::process::setpriority_process(None, 0)?;
-            rustix::process::setsid()?;
-            Ok(())
-        })
-    };
-    match command.spawn() {
-        Ok(child) => Ok(child.id() as i32),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            let help =
-                "\nhelp: no shell splits `command`; give each argument as a string of its own";
-            Err(io::Error::other(format!(
-                "cannot run `{program}`: the image has no such command, or lacks its interpreter{}",
-                if program.contains(' ') { help } else { "" }
-            )))
-        }
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-            Err(io::Error::other(format!(
-                "cannot run `{program}`: it is not executable\nhelp: name its interpreter first, such as `sh`"
-            )))
-        }
-        Err(error) => Err(error).doing(format_args!("run `{program}`")),
     }
 }

@@ -90,7 +90,7 @@ impl Meter {
     }
 }
 
-/// Memory that the kernel cannot take back: the processes' own, and the writable layer.
+/// Memory that the kernel cannot take back: the processes' own, and files in `/dev/shm`.
 fn held_bytes() -> u64 {
     sum_of_counters("/proc/meminfo", &["AnonPages:", "Shmem:"]) * 1024
 }

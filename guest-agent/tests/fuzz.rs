@@ -10,7 +10,8 @@ use std::time::Duration;
 
 use holdfast_guest_agent::frame::{Decoder, FrameError, Message, encode};
 use holdfast_guest_agent::protocol::{
-    Ending, Event, Identity, PerStream, Request, Start, Stream, Summary,
+    Collect, Collected, Ending, Event, Identity, PerStream, Request, Secret, Setting, Start,
+    Stream, Summary,
 };
 
 /// Each kind of message: as a frame, and as a frame's content.
@@ -19,15 +20,25 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
         (Duration::new(1, 2), b"\xC0data\xDB".to_vec(), PerStream::default());
     let requests = [
         Request::Attach { version: 1, nonce: 2, received },
+        Request::Mount { layer_bytes: vec![4096, 1 << 40] },
+        Request::Prepare(Setting {
+            user: "a:1".into(),
+            workdir: "/".into(),
+            places: vec![".".into()],
+            network: true,
+        }),
         Request::Identify(Identity { hostname: "a".into(), now: time, entropy: [3; 32] }),
         Request::File { path: "/a".into(), offset: 0, data: data.clone() },
         Request::Stdin { data: data.clone() },
         Request::Start(Start {
             argv: vec!["sh".into()],
             env: [("A".into(), "é".into())].into(),
+            secrets: [("B".into(), Secret(data.clone()))].into(),
             timeout: time,
             max_output_bytes: u64::MAX,
             keep_background: false,
+            collect: Collect::Globs(vec!["**".into()]),
+            max_collected_bytes: 1,
         }),
         Request::Acknowledge { received },
         Request::Stop,
@@ -36,6 +47,7 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
     let events = [
         Event::Attached { version: 1, nonce: 2, started: true },
         Event::Output { stream: Stream::Stderr, offset: 1 << 40, data },
+        Event::Collected(Collected::none("why")),
         Event::Ended(Summary {
             ending: Ending::NotRunnable("why".into()),
             duration: time,

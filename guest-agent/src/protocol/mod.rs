@@ -4,25 +4,33 @@
 //! host                                  guest
 //!  | Attach{nonce, received} ------------> |  on every new connection
 //!  | <------------ Attached{nonce, started}|  whatever came before this is stale
-//!  | Identify, File*, Stdin*, Start -----> |  ignored once a command has started
+//!  | Mount ------------------------------> |  once; before it, the guest has touched no disk
+//!  | Prepare, File*, Stdin* -------------> |  ignored once a command has started,
+//!  | Identify, Start --------------------> |  as are these
 //!  | <------------------- Output{offset}*  |  kept, and sent again after an Attach,
 //!  | Acknowledge{received}* -------------> |  until acknowledged
 //!  | <------------------------------ Ended |  may overtake output; repeated after an Attach
+//!  | <-------------------------- Collected |  if files were asked for; repeated likewise
 //! ```
 //!
 //! A VM outlives the daemon that started it, so a newer host meets older guests. Fields and
 //! variants are encoded by name: add them (fields with `#[serde(default)]`), and never rename one.
 
+mod disk;
+mod stream;
+
 use std::collections::BTreeMap;
-use std::ops::{Index, IndexMut};
+use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::disk::Disk;
+pub use self::stream::{PerStream, Stream};
 use crate::frame::Message;
 
 /// Changes only when a peer that ignores unknown fields and messages would go wrong.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// Starts the console line on which the agent says why it cannot go on.
 pub const CONSOLE_PREFIX: &str = "holdfast-guest: ";
@@ -33,6 +41,9 @@ pub const CHUNK_BYTES: usize = 32 << 10;
 /// How far one stream may run ahead of its acknowledgement. This bounds the stale output that a
 /// new connection has to skip.
 pub const WINDOW_BYTES: u64 = 512 << 10;
+
+/// Files, folders and links in one collected tar. It bounds the work of whoever unpacks it.
+pub const MAX_COLLECTED_FILES: u64 = 1_000_000;
 
 /// A message from the host.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,11 +57,18 @@ pub enum Request {
         /// Bytes of output that the host has stored.
         received: PerStream<u64>,
     },
+    /// Builds the root file system from [`Disk::Layers`] and [`Disk::Writable`].
+    Mount {
+        /// The length of each layer, lowest first. They lie end to end.
+        layer_bytes: Vec<u64>,
+    },
+    /// Readies the machine for the next command.
+    Prepare(Setting),
     /// Makes a clone a machine of its own.
     Identify(Identity),
     /// A piece of a file for the next command. Offset 0 creates the file and its folders.
     File {
-        /// Where the file goes.
+        /// Where the file goes: absolute, or relative to the working folder.
         path: String,
         /// Where in the file the data goes.
         offset: u64,
@@ -71,7 +89,7 @@ pub enum Request {
         /// Bytes of output that the host has stored.
         received: PerStream<u64>,
     },
-    /// Kills the command.
+    /// Kills the command, and gives up on its files.
     Stop,
     /// Forgets a command that has ended, so that another may start.
     Forget,
@@ -101,16 +119,31 @@ pub enum Event {
     },
     /// The command is over.
     Ended(Summary),
+    /// The command's files are on [`Disk::Outputs`].
+    Collected(Collected),
 }
 
 impl Message for Request {
-    /// Twice the 2 MiB that Linux allows for arguments and environment.
+    /// Twice the 2 MiB that Linux allows for arguments and environment, for the globs beside them.
     const MAX_BYTES: usize = 4 << 20;
 }
 
 impl Message for Event {
     /// A chunk, with ample room for the fields around it.
     const MAX_BYTES: usize = 2 * CHUNK_BYTES;
+}
+
+/// As whom, where and with what a command runs.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Setting {
+    /// As Docker's `USER`; empty for root.
+    pub user: String,
+    /// The working folder, from the root. It is created if it is missing.
+    pub workdir: String,
+    /// Where the entries `0`, `1` and so on of [`Disk::Inputs`] are copied to.
+    pub places: Vec<String>,
+    /// Whether there is a network card to bring up.
+    pub network: bool,
 }
 
 /// What clones of one snapshot must not share.
@@ -131,12 +164,28 @@ pub struct Start {
     pub argv: Vec<String>,
     /// Laid over a default `PATH`, `HOME` and `HOSTNAME`.
     pub env: BTreeMap<String, String>,
+    /// Laid over `env`, and masked in all that leaves the guest.
+    pub secrets: BTreeMap<String, Secret>,
     /// The guest keeps time too, so that a command ends on time while the host is away.
     pub timeout: Duration,
     /// Each stream is cut after this many bytes.
     pub max_output_bytes: u64,
     /// Lets background processes outlive the command, as a warm-up's servers should.
     pub keep_background: bool,
+    /// Which files to bring back.
+    pub collect: Collect,
+    /// The size of [`Disk::Outputs`].
+    pub max_collected_bytes: u64,
+}
+
+/// A value that `Debug` does not show.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Secret(#[serde(with = "serde_bytes")] pub Vec<u8>);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("***")
+    }
 }
 
 /// Which files to bring back once a command is over.
@@ -149,6 +198,22 @@ pub enum Collect {
     Globs(Vec<String>),
     /// All that the command changed, as an OCI layer.
     Changes,
+}
+
+/// What came of a [`Collect`].
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Collected {
+    /// The length of the tar; 0 if there is none.
+    pub bytes: u64,
+    /// Why files are missing or incomplete.
+    pub trouble: Option<String>,
+}
+
+impl Collected {
+    /// No files, for this reason.
+    pub fn none(trouble: impl ToString) -> Self {
+        Self { bytes: 0, trouble: Some(trouble.to_string()) }
+    }
 }
 
 /// How a command ended, and what it used.
@@ -183,54 +248,4 @@ pub enum Ending {
     TimedOut,
     /// The host sent [`Request::Stop`].
     Stopped,
-}
-
-/// One of a command's two outputs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Stream {
-    /// Standard output.
-    Stdout,
-    /// Standard error.
-    Stderr,
-}
-
-impl Stream {
-    /// Both streams.
-    pub const BOTH: [Self; 2] = [Self::Stdout, Self::Stderr];
-}
-
-/// A value for each [`Stream`].
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct PerStream<T> {
-    /// The value for standard output.
-    pub stdout: T,
-    /// The value for standard error.
-    pub stderr: T,
-}
-
-impl<T> PerStream<T> {
-    /// Applies `f` to both values.
-    pub fn map<U>(&self, f: impl Fn(&T) -> U) -> PerStream<U> {
-        PerStream { stdout: f(&self.stdout), stderr: f(&self.stderr) }
-    }
-}
-
-impl<T> Index<Stream> for PerStream<T> {
-    type Output = T;
-
-    fn index(&self, stream: Stream) -> &T {
-        match stream {
-            Stream::Stdout => &self.stdout,
-            Stream::Stderr => &self.stderr,
-        }
-    }
-}
-
-impl<T> IndexMut<Stream> for PerStream<T> {
-    fn index_mut(&mut self, stream: Stream) -> &mut T {
-        match stream {
-            Stream::Stdout => &mut self.stdout,
-            Stream::Stderr => &mut self.stderr,
-        }
-    }
 }

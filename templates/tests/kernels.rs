@@ -33,18 +33,21 @@ fn xz(bytes: &[u8]) -> Vec<u8> {
     liblzma::encode_all(bytes, 1).expect("compress")
 }
 
-/// An installed kernel with three drivers built in, and the rest as modules.
+/// An installed kernel with four drivers built in, and the rest as modules.
 struct Installed(TempDir);
 
 impl Installed {
     fn new() -> Self {
         let kernel = Self(tempdir().expect("make a folder"));
         kernel.write(&kernel.image(), &elf(PVH_NOTE));
-        let builtin = "kernel/virtio_mmio.ko\nkernel/virtio-console.ko\nkernel/fs/overlay.ko\n";
+        let builtin = "kernel/virtio_mmio.ko\nkernel/virtio-console.ko\n\
+                       kernel/fs/overlay.ko\nkernel/fs/ext4.ko\n";
         for (name, content) in [
             ("modules.builtin", builtin.into()),
             ("kernel/virtio_blk.ko.xz", xz(b"\0depends=virtio-ring,virtio_mmio\0")),
             ("kernel/virtio_ring.ko", b"\0depends=\0".into()),
+            ("kernel/virtio_net.ko", b"\0depends=net_failover,virtio_ring\0".into()),
+            ("kernel/net_failover.ko", b"\0depends=\0".into()),
             ("kernel/fs/erofs.ko.zst", zstd(b"\0depends=libcrc32c,virtio_ring\0")),
             ("kernel/libcrc32c.ko", b"\0softdep=pre: crc32c post: unused\0".into()),
             ("kernel/crc32c_generic.ko", b"\0depends=\0".into()),
@@ -115,9 +118,11 @@ fn modules_come_uncompressed_and_after_what_they_need() {
             "modules",
             "modules/00-virtio_ring.ko",
             "modules/01-virtio_blk.ko",
-            "modules/02-crc32c_generic.ko",
-            "modules/03-libcrc32c.ko",
-            "modules/04-erofs.ko"
+            "modules/02-net_failover.ko",
+            "modules/03-virtio_net.ko",
+            "modules/04-crc32c_generic.ko",
+            "modules/05-libcrc32c.ko",
+            "modules/06-erofs.ko"
         ]
     );
 }

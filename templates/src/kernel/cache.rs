@@ -2,11 +2,14 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{Kernel, KernelFiles};
 use crate::Result;
 use crate::error::IoContext;
+
+/// Raise this when an entry's content changes, such as the list of modules.
+const REVISION: u32 = 2;
 
 const KERNEL: &str = "vmlinux";
 const MODULES: &str = "modules.cpio";
@@ -22,7 +25,7 @@ impl<'a> Cache<'a> {
     }
 
     pub(super) fn get(&self, key: &str) -> Option<KernelFiles> {
-        let entry = self.folder.join(key);
+        let entry = self.entry(key);
         let release = fs::read_to_string(entry.join(RELEASE)).ok()?;
         let (kernel, modules) = (entry.join(KERNEL), entry.join(MODULES));
         (kernel.is_file() && modules.is_file()).then_some(KernelFiles { kernel, modules, release })
@@ -44,11 +47,15 @@ impl<'a> Cache<'a> {
         // A fixed name, so that what a killed process left is cleared by the next one.
         let scratch = self.folder.join("scratch");
         remove_if_present(&scratch).and_then(|()| fs::create_dir(&scratch)).writing(&scratch)?;
-        let entry = self.folder.join(key);
+        let entry = self.entry(key);
         let files = prepare(&scratch)
             .and_then(|kernel| store(kernel, &scratch.join("entry"), &entry).writing(&entry));
         remove_if_present(&scratch).writing(&scratch)?;
         files
+    }
+
+    fn entry(&self, key: &str) -> PathBuf {
+        self.folder.join(format!("{REVISION}-{key}"))
     }
 
     fn lock(&self) -> io::Result<File> {

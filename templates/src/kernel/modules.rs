@@ -16,18 +16,20 @@ use crate::{Error, Result};
 pub(super) const BUILTIN_LIST: &str = "modules.builtin";
 
 /// The drivers that a sandbox needs, each with the option that builds it.
-const REQUIRED: [(&str, &str); 5] = [
+const REQUIRED: [(&str, &str); 7] = [
     ("virtio_mmio", "CONFIG_VIRTIO_MMIO"),
     ("virtio_blk", "CONFIG_VIRTIO_BLK"),
     ("virtio_console", "CONFIG_VIRTIO_CONSOLE"),
+    ("virtio_net", "CONFIG_VIRTIO_NET"),
     ("erofs", "CONFIG_EROFS_FS"),
+    ("ext4", "CONFIG_EXT4_FS"),
     ("overlay", "CONFIG_OVERLAY_FS"),
 ];
 
 /// The largest of these modules is under 10 MiB, even with debug information.
 const MAX_MODULE_BYTES: u64 = 64 << 20;
 
-/// Their names in the archive have two digits; a distribution's kernel needs about ten.
+/// Their names in the archive have two digits; a distribution's kernel needs about fifteen.
 const MAX_MODULES: usize = 100;
 
 /// A cpio archive of what the kernel whose modules are in `folder` does not have built in.
@@ -92,7 +94,7 @@ impl LoadOrder {
         if self.modules.len() == MAX_MODULES {
             return Err(Error::input(
                 format!("it needs more than {MAX_MODULES} modules"),
-                "build virtio, EROFS and overlayfs into the kernel",
+                "build virtio, EROFS, ext4 and overlayfs into the kernel",
             ));
         }
         self.modules.push((name.to_owned(), module));

@@ -98,7 +98,7 @@ impl From<protocol::Ending> for Ending {
 /// Why a run has no [`Exit`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum RunError {
-    /// The template does not boot. If others do on this host, another host would fare no better.
+    /// The template does not boot or mount. If others do on this host, another host would fare no better.
     #[error("{0}")]
     Template(String),
     /// The template boots, and its warm line fails.

@@ -4,11 +4,12 @@
 //! |---|---|
 //! | `origin.json`, `stdout`, `stderr` | with the folder, which is renamed into place |
 //! | `qemu.lock`, `monitor.sock`, `agent.sock` | before QEMU runs |
+//! | `files.tar` | before QEMU runs, if files are to be collected; cut to length after it has ended |
 //! | `start.json` | before the guest is told to start |
 //! | `result.json` | before the VM is killed |
 //!
 //! Each record is written once, by rename. Nothing is synced: the page cache outlives any process,
-//! and after a reboot the boot id voids the whole folder.
+//! and after a reboot the boot id voids the whole folder. No record holds the command or its secrets.
 
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -18,10 +19,10 @@ use guest_agent::protocol::{PerStream, Stream};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::watch::{Allowance, Verdict};
-use crate::{Accel, Exit, Output, RunError, host};
+use crate::verdict::{Allowance, Verdict};
+use crate::{Accel, Exit, Output, RunError, collected, host};
 
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 const ORIGIN: &str = "origin.json";
 const START: &str = "start.json";
 const RESULT: &str = "result.json";
@@ -83,6 +84,10 @@ impl Folder {
         PerStream { stdout: self.0.join("stdout"), stderr: self.0.join("stderr") }
     }
 
+    pub(crate) fn files(&self) -> PathBuf {
+        self.0.join("files.tar")
+    }
+
     pub(crate) fn record_start(&self, started: &Started) -> io::Result<()> {
         self.write(START, started)
     }
@@ -108,14 +113,16 @@ impl Folder {
         })
     }
 
-    pub(crate) fn exit(&self, Finished { accel, started_at, verdict }: Finished) -> Exit {
+    /// For once QEMU has ended.
+    pub(crate) async fn exit(&self, Finished { accel, started_at, verdict }: Finished) -> Exit {
         let PerStream { stdout, stderr } = self.outputs();
+        let (files, files_trouble) = collected::accept(self.files(), verdict.files).await;
         Exit {
             ending: verdict.ending,
             stdout: Output { path: stdout, truncated: verdict.truncated.stdout },
             stderr: Output { path: stderr, truncated: verdict.truncated.stderr },
-            files: None,
-            files_trouble: None,
+            files,
+            files_trouble,
             accel,
             started_at,
             duration: verdict.duration,

@@ -5,11 +5,15 @@ use std::time::{Duration, SystemTime};
 use guest_agent::protocol::{Event, Identity, PerStream, Request, Start, VERSION};
 use tokio::time::timeout;
 
-use crate::vm::{Sign, Vm};
+use crate::vm::{DISK_FAILED, Sign, Vm};
 use crate::{RunError, host};
 
-/// An agent takes in the largest inputs in a second; this allows for a badly overloaded host.
+/// An agent mounts the most layers, or takes in the largest files, in seconds; this allows for a
+/// badly overloaded host.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(120);
+
+/// What copying inputs adds to that. Emulated, it does far more even when the files are tiny.
+const MIN_INPUT_BYTES_PER_SECOND: u64 = 16 << 10;
 
 /// How QEMU refuses a kernel or an initramfs: the template's fault, not the host's.
 const KERNEL_COMPLAINTS: [&str; 5] =
@@ -21,10 +25,11 @@ pub(crate) async fn await_boot(vm: &mut Vm, deadline: Duration) -> Result<(), Ru
     timeout(deadline, greet(vm)).await.map_err(|_| silence())?
 }
 
-/// Waits until the agent has dealt with all that was sent to it. This template has booted, so
-/// silence is the host's fault.
-pub(crate) async fn await_quiet(vm: &mut Vm) -> Result<(), RunError> {
-    timeout(ANSWER_DEADLINE, greet(vm)).await.map_err(RunError::host("reach the guest"))?
+/// Waits until the agent has dealt with all that was sent to it, such as copying `input_bytes`.
+/// This kernel has booted, so silence is the host's fault.
+pub(crate) async fn await_quiet(vm: &mut Vm, input_bytes: u64) -> Result<(), RunError> {
+    let deadline = ANSWER_DEADLINE + Duration::from_secs(input_bytes / MIN_INPUT_BYTES_PER_SECOND);
+    timeout(deadline, greet(vm)).await.map_err(RunError::host("reach the guest"))?
 }
 
 /// Queues a command, behind a new name, the time and fresh randomness for its machine.
@@ -52,6 +57,7 @@ async fn greet(vm: &mut Vm) -> Result<(), RunError> {
         Sign::Halted => {
             Err(unbootable(vm.last_words().await.as_deref().unwrap_or("it reset in silence")))
         }
+        Sign::DiskFailed => Err(RunError::Host(DISK_FAILED.into())),
         Sign::Vanished => Err(match vm.complaints().await {
             text if KERNEL_COMPLAINTS.iter().any(|phrase| text.contains(phrase)) => {
                 unbootable(&text)
@@ -64,6 +70,7 @@ async fn greet(vm: &mut Vm) -> Result<(), RunError> {
 fn unbootable(cause: &str) -> RunError {
     RunError::Template(format!(
         "the template does not boot: {cause}\n\
-         help: it needs an x86-64 kernel with virtio-mmio, EROFS and overlayfs, and enough memory"
+         help: it needs sound layers, enough memory, and an x86-64 kernel with virtio, EROFS, \
+         ext4 and overlayfs"
     ))
 }

@@ -4,13 +4,18 @@
 //! needs quoting, and none can be too long for a socket.
 
 use std::fs::File;
+use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
+use guest_agent::protocol::Disk;
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use crate::disks::{Disks, Layer};
 use crate::initramfs::LIBRARY_FOLDER;
 use crate::{Accel, Machine, host};
 
 /// Part of every snapshot's key. Raise it with any change to the hardware below.
-pub(crate) const REVISION: u32 = 1;
+pub(crate) const REVISION: u32 = 2;
 
 /// The name of the ring buffer that holds the end of the guest's console.
 pub(crate) const CONSOLE: &str = "console";
@@ -24,6 +29,14 @@ const SECCOMP: &str = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resour
 /// the claim that `rep movsb` is fast.
 const EMULATED_CPU: &str = "max,la57=off,erms=off";
 
+/// A guest never looks at a disk's size again, so a blank one is larger than any that replaces it.
+const BLANK_DISK: &str = "driver=null-co,read-zeroes=on,size=4T";
+
+/// A guest's write to a read-only disk is its own error. Any other failure is the host's, so QEMU
+/// pauses the guest instead of letting a task take the blame. Nothing written need survive a crash.
+const READ_ONLY: &str = "read-only=on,rerror=stop,werror=report";
+const WRITABLE: &str = "cache=unsafe,rerror=stop,werror=stop";
+
 /// The arguments of one QEMU, and the descriptors that they name.
 pub(crate) struct Hardware {
     pub(crate) arguments: Vec<String>,
@@ -33,7 +46,7 @@ pub(crate) struct Hardware {
 }
 
 impl Hardware {
-    pub(crate) fn new(machine: &Machine, accel: Accel, image: File) -> Self {
+    pub(crate) fn new(machine: &Machine, accel: Accel) -> Self {
         let arguments = ["-nodefaults", "-no-user-config", "-no-reboot", "-no-shutdown"];
         let mut this = Self {
             arguments: arguments.map(String::from).into(),
@@ -43,19 +56,39 @@ impl Hardware {
         };
         this.set("-sandbox", SECCOMP);
         this.set("-display", "none");
-        this.set("-machine", "microvm,acpi=on,memory-backend=ram");
+        this.set("-machine", "microvm,acpi=on,memory-backend=ram,dump-guest-core=off");
         this.set("-accel", accel);
         this.set("-cpu", if accel == Accel::Kvm { "host" } else { EMULATED_CPU });
         this.set("-smp", machine.cpus);
         this.set("-m", format!("{}M", machine.memory_mib));
         this.set("-chardev", format!("ringbuf,id={CONSOLE},size={CONSOLE_BYTES}"));
         this.set("-serial", format!("chardev:{CONSOLE}"));
-
-        let image = this.path_of(image);
-        let drive = "if=none,id=image,format=raw,read-only=on,file.locking=off";
-        this.set("-drive", format!("{drive},file.filename={image}"));
-        this.set("-device", "virtio-blk-device,drive=image");
         this
+    }
+
+    /// Every guest has all four disks, so that any clone fits its snapshot.
+    pub(crate) fn disks(&mut self, disks: Disks) -> io::Result<()> {
+        let Disks { mut layers, writable, inputs, outputs } = disks;
+        let layers = match layers.len() {
+            0 | 1 => layers.pop().map(|layer| ("raw", layer.file)),
+            _ => Some(("vmdk", self.end_to_end(layers)?)),
+        };
+        let raw = |file: Option<File>| file.map(|file| ("raw", file));
+        self.disk(Disk::Layers, READ_ONLY, layers);
+        self.disk(Disk::Writable, WRITABLE, raw(writable));
+        self.disk(Disk::Inputs, READ_ONLY, raw(inputs));
+        self.disk(Disk::Outputs, WRITABLE, raw(outputs));
+        Ok(())
+    }
+
+    /// A network card, whose frames go to `relay`. Without one its cable leads nowhere.
+    pub(crate) fn network_card(&mut self, relay: Option<OwnedFd>) {
+        let backend = match relay {
+            Some(relay) => format!("socket,fd={}", self.inherit(relay)),
+            None => "hubport,hubid=0".into(),
+        };
+        self.set("-netdev", format!("{backend},id=relay"));
+        self.set("-device", "virtio-net-device,netdev=relay,guest_announce=off");
     }
 
     /// RAM that is this VM's alone.
@@ -108,6 +141,31 @@ impl Hardware {
         let number = file.as_raw_fd();
         self.descriptors.push(file);
         number
+    }
+
+    fn disk(&mut self, disk: Disk, access: &str, content: Option<(&str, File)>) {
+        let content = match content {
+            Some((format, file)) => {
+                format!("format={format},file.locking=off,file.filename={}", self.path_of(file))
+            }
+            None => BLANK_DISK.into(),
+        };
+        let name = disk.serial();
+        self.set("-drive", format!("if=none,id={name},{access},{content}"));
+        self.set("-device", format!("virtio-blk-device,drive={name},serial={name}"));
+    }
+
+    /// A VMDK descriptor that makes one disk of `layers`: the machine has room for few devices.
+    fn end_to_end(&mut self, layers: Vec<Layer>) -> io::Result<File> {
+        let mut text =
+            "version=1\nCID=0\nparentCID=ffffffff\ncreateType=\"monolithicFlat\"\n".to_owned();
+        for Layer { file, bytes } in layers {
+            // QEMU reads only lines that say RW, and opens them as the drive says.
+            text += &format!("RW {} FLAT \"{}\" 0\n", bytes / 512, self.path_of(file));
+        }
+        let mut descriptor = File::from(memfd_create("layers", MemfdFlags::CLOEXEC)?);
+        descriptor.write_all(text.as_bytes())?;
+        Ok(descriptor)
     }
 
     fn file_memory(&mut self, file: File, share: &str) {

@@ -1,6 +1,11 @@
-//! Getting a fresh VM of a machine: by restoring its snapshot, or by booting and warming it.
+//! Getting a fresh VM of a machine, with its root mounted.
+//!
+//! | The machine has | Its snapshot is | A clone gets |
+//! |---|---|---|
+//! | no warm line | of the bare kernel, and serves every image | the layers and an empty disk, and mounts them |
+//! | a warm line | its own, taken after that line | the same layers, and a copy of the disk |
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,23 +13,21 @@ use std::time::Duration;
 
 use governor::clock::Clock;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
-use guest_agent::protocol::{PerStream, Request, Start};
+use guest_agent::protocol::Request;
 use tempfile::TempDir;
 use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
 
 use crate::accel::Selector;
-use crate::capture::Capture;
-use crate::exit::printable;
-use crate::handshake::{await_boot, await_quiet, queue_start};
+use crate::disks::{self, Disks, Layer, in_background};
+use crate::handshake::{await_boot, await_quiet};
 use crate::hardware::{self, Hardware};
 use crate::initramfs::AgentArchive;
 use crate::process::{Lifetime, Spawner};
 use crate::snapshot::{self, Snapshot};
 use crate::snapshot_cache::SnapshotCache;
 use crate::vm::Vm;
-use crate::watch::{Allowance, watch};
-use crate::{Accel, Config, Ending, MAX_OUTPUT_BYTES, Machine, Qemu, RunError, SetupError, host};
+use crate::warm::warm_up;
+use crate::{Accel, Config, Machine, Qemu, RunError, SetupError, host, relay};
 
 /// An emulated boot takes two seconds; this allows for a badly overloaded host.
 const BOOT_DEADLINE: Duration = Duration::from_secs(120);
@@ -32,25 +35,21 @@ const BOOT_DEADLINE: Duration = Duration::from_secs(120);
 /// A boot under working KVM takes under a second, and a host without it waits this long once.
 const KVM_PROOF_DEADLINE: Duration = Duration::from_secs(10);
 
-/// Long enough to load a large program, short enough that a line which hangs is reported.
-const WARM_DEADLINE: Duration = Duration::from_secs(600);
-
-/// How much of a failed warm line's standard error is quoted.
-const WARM_ERROR_BYTES: usize = 600;
-
 /// A start costs a core some 50 ms, so this spreads a stampede and still lets a large host fill.
 const MAX_STARTS_PER_SECOND: NonZeroU32 = NonZeroU32::new(100).unwrap();
 
-/// A distribution's kernel reserves 50 MiB, and the agent and a command's inputs need room too.
-const MIN_MEMORY_MIB: u32 = 96;
-
-/// QEMU's limit without an interrupt remapper.
-const MAX_CPUS: u32 = 255;
+/// What one command adds to its machine.
+pub(crate) struct Extras<'a> {
+    pub(crate) inputs: Option<File>,
+    pub(crate) outputs: Option<File>,
+    pub(crate) network: &'a [String],
+}
 
 pub(crate) struct Launcher {
     qemu: Qemu,
     spawner: Spawner,
     agent: Arc<AgentArchive>,
+    relay: PathBuf,
     selector: Selector,
     snapshots: SnapshotCache,
     starts: DefaultDirectRateLimiter,
@@ -76,6 +75,7 @@ impl Launcher {
             qemu,
             spawner,
             agent: Arc::new(agent),
+            relay: config.relay,
             snapshots: SnapshotCache::new(snapshots, scratch.clone()),
             starts: RateLimiter::direct(Quota::per_second(MAX_STARTS_PER_SECOND)),
             scratch,
@@ -95,22 +95,106 @@ impl Launcher {
         self.selector.select(|accel| self.try_booting(machine, accel)).await
     }
 
-    /// A running, warmed VM in `folder`, which has had no command. Cancelling this kills it.
+    /// A running VM in `folder`, which has had no command. Cancelling this kills it.
     pub(crate) async fn fresh_vm(
         &self,
         machine: &Machine,
+        Extras { inputs, outputs, network }: Extras<'_>,
         accel: Accel,
         folder: &Path,
     ) -> Result<Vm, RunError> {
-        check_size(machine)?;
-        if self.cold_boot {
-            let mut vm = self.boot(machine, accel, None, folder, self.lifetime).await?;
-            self.warm_up(&mut vm, machine).await?;
-            return Ok(vm);
+        let (layers, has_card) = (disks::open_layers(machine)?, !network.is_empty());
+        let mount = mount_request(&layers);
+        let key = self.snapshot_key(machine, has_card, accel);
+        let make = self.make_snapshot(machine, has_card, accel);
+        let snapshot =
+            if self.cold_boot { None } else { Some(self.snapshots.get(&key, make).await?) };
+
+        let warm_disk = snapshot.as_ref().and_then(|snapshot| snapshot.disk.as_ref());
+        let original = warm_disk.map(share).transpose()?;
+        let writable = Some(disks::writable(folder, machine.disk_mib, original).await?);
+        let mut hardware = equip(machine, accel, Disks { layers, writable, inputs, outputs })?;
+        if has_card {
+            let relay = relay::start(&self.relay, network, folder).await;
+            hardware.network_card(Some(relay.map_err(RunError::host("start the network"))?));
         }
-        let key = self.snapshot_key(machine, accel);
-        let snapshot = self.snapshots.get(&key, self.make_snapshot(machine, accel)).await?;
-        let mut hardware = Hardware::new(machine, accel, open(&machine.layers[0])?);
+        let Some(snapshot) = &snapshot else {
+            hardware.private_memory();
+            let mut vm = self.boot(machine, hardware, folder, self.lifetime).await?;
+            await_boot(&mut vm, BOOT_DEADLINE).await?;
+            send(&mut vm, &mount)?;
+            warm_up(&mut vm, machine, &self.scratch).await?;
+            return Ok(vm);
+        };
+        let mut vm = self.restore(snapshot, &key, hardware, folder).await?;
+        if warm_disk.is_none() {
+            send(&mut vm, &mount)?;
+        }
+        Ok(vm)
+    }
+
+    /// Covers everything that a snapshot's memory, disk or device state depends on.
+    fn snapshot_key(&self, machine: &Machine, has_card: bool, accel: Accel) -> String {
+        let Machine { boot_digest, digest, env, workdir, user, warm, .. } = machine;
+        let warmed = warm.as_ref().map(|line| (digest, env, workdir, user, line, machine.disk_mib));
+        let guest = (boot_digest, machine.cpus, machine.memory_mib, has_card, warmed);
+        let host = (hardware::REVISION, &self.qemu.version, host::processor(), self.agent.hash);
+        blake3::hash(format!("{:?}", (guest, accel, host)).as_bytes()).to_string()
+    }
+
+    async fn try_booting(&self, machine: &Machine, accel: Accel) -> Result<(), RunError> {
+        let small = Machine { cpus: 1, memory_mib: 256, ..machine.clone() };
+        let mut hardware = equip(&small, accel, Disks::default())?;
+        hardware.private_memory();
+        let folder = self.scratch_folder()?;
+        let mut vm = self.boot(&small, hardware, folder.path(), Lifetime::DiesWithParent).await?;
+        let deadline = if accel == Accel::Kvm { KVM_PROOF_DEADLINE } else { BOOT_DEADLINE };
+        await_boot(&mut vm, deadline).await
+    }
+
+    async fn make_snapshot(
+        &self,
+        machine: &Machine,
+        has_card: bool,
+        accel: Accel,
+    ) -> Result<Snapshot, RunError> {
+        let Machine { cpus, memory_mib, .. } = *machine;
+        tracing::info!("booting a guest of {cpus} CPUs and {memory_mib} MiB, for a snapshot");
+        let failed = || RunError::host("take a snapshot");
+        let folder = self.scratch_folder()?;
+        let (mut disks, mut mount) = (Disks::default(), None);
+        if machine.warm.is_some() {
+            let layers = disks::open_layers(machine)?;
+            mount = Some(mount_request(&layers));
+            disks.layers = disks::join(layers, folder.path()).await?;
+            disks.writable = Some(disks::writable(folder.path(), machine.disk_mib, None).await?);
+        }
+        let disk = disks.writable.as_ref().map(share).transpose()?;
+        let memory = snapshot::blank_memory(u64::from(memory_mib) << 20).map_err(failed())?;
+        let mut hardware = equip(machine, accel, disks)?;
+        hardware.recorded_memory(share(&memory)?);
+        if has_card {
+            hardware.network_card(None);
+        }
+
+        let mut vm = self.boot(machine, hardware, folder.path(), Lifetime::DiesWithParent).await?;
+        await_boot(&mut vm, BOOT_DEADLINE).await?;
+        if let Some(mount) = mount {
+            send(&mut vm, &mount)?;
+            warm_up(&mut vm, machine, &self.scratch).await?;
+        }
+        await_quiet(&mut vm, 0).await?;
+        let taken = timeout(BOOT_DEADLINE, Snapshot::take(vm, memory, disk, folder.path())).await;
+        taken.unwrap_or_else(|late| Err(late.into())).map_err(failed())
+    }
+
+    async fn restore(
+        &self,
+        snapshot: &Snapshot,
+        key: &str,
+        mut hardware: Hardware,
+        folder: &Path,
+    ) -> Result<Vm, RunError> {
         let state = snapshot.install(&mut hardware).map_err(RunError::host("clone a snapshot"))?;
         let mut vm = self.start(hardware, folder, self.lifetime).await?;
         if let Ok(Ok(())) = timeout(BOOT_DEADLINE, snapshot.restore(&mut vm, state)).await {
@@ -118,63 +202,23 @@ impl Launcher {
         }
         let complaints = vm.complaints().await;
         if complaints.contains("migration") {
-            self.snapshots.discard(&key);
+            self.snapshots.discard(key);
         }
         Err(RunError::Host(format!("QEMU could not restore a snapshot: {complaints}")))
-    }
-
-    /// Covers everything that a snapshot's memory or device state depends on.
-    fn snapshot_key(&self, machine: &Machine, accel: Accel) -> String {
-        let Machine { digest, env, warm, cpus, memory_mib, .. } = machine;
-        let host = (hardware::REVISION, &self.qemu.version, host::processor(), self.agent.hash);
-        let facts = format!("{:?}", (digest, env, warm, cpus, memory_mib, accel, host));
-        blake3::hash(facts.as_bytes()).to_string()
-    }
-
-    async fn try_booting(&self, machine: &Machine, accel: Accel) -> Result<(), RunError> {
-        let small = Machine { cpus: 1, memory_mib: 256, ..machine.clone() };
-        let folder = self.scratch_folder()?;
-        let mut vm =
-            self.boot(&small, accel, None, folder.path(), Lifetime::DiesWithParent).await?;
-        let deadline = if accel == Accel::Kvm { KVM_PROOF_DEADLINE } else { BOOT_DEADLINE };
-        await_boot(&mut vm, deadline).await
-    }
-
-    async fn make_snapshot(&self, machine: &Machine, accel: Accel) -> Result<Snapshot, RunError> {
-        let failed = || RunError::host("take a snapshot");
-        let memory =
-            snapshot::blank_memory(u64::from(machine.memory_mib) << 20).map_err(failed())?;
-        let recorded = Some(memory.try_clone().map_err(failed())?);
-        let folder = self.scratch_folder()?;
-        let mut vm =
-            self.boot(machine, accel, recorded, folder.path(), Lifetime::DiesWithParent).await?;
-        self.warm_up(&mut vm, machine).await?;
-        await_quiet(&mut vm).await?;
-        let taken = timeout(BOOT_DEADLINE, Snapshot::take(vm, memory, folder.path())).await;
-        taken.unwrap_or_else(|late| Err(late.into())).map_err(failed())
     }
 
     async fn boot(
         &self,
         machine: &Machine,
-        accel: Accel,
-        recorded_memory: Option<File>,
+        mut hardware: Hardware,
         folder: &Path,
         lifetime: Lifetime,
     ) -> Result<Vm, RunError> {
-        let mut hardware = Hardware::new(machine, accel, open(&machine.layers[0])?);
-        match recorded_memory {
-            Some(file) => hardware.recorded_memory(file),
-            None => hardware.private_memory(),
-        }
-        let (kernel, modules) = (open(&machine.kernel)?, open(&machine.modules)?);
+        let (kernel, modules) = (disks::open(&machine.kernel)?, disks::open(&machine.modules)?);
         let agent = Arc::clone(&self.agent);
-        let packing = tokio::task::spawn_blocking(move || {
-            hardware.kernel(kernel, agent.with_modules(modules)?);
-            std::io::Result::Ok(hardware)
-        });
-        let hardware = packing.await.unwrap_or_else(|panic| Err(panic.into()));
-        self.start(hardware.map_err(RunError::host("pack an initramfs"))?, folder, lifetime).await
+        let initramfs = in_background(move || agent.with_modules(modules)).await;
+        hardware.kernel(kernel, initramfs.map_err(RunError::host("pack an initramfs"))?);
+        self.start(hardware, folder, lifetime).await
     }
 
     async fn start(
@@ -190,53 +234,26 @@ impl Launcher {
         started.map_err(RunError::host("start QEMU"))
     }
 
-    async fn warm_up(&self, vm: &mut Vm, machine: &Machine) -> Result<(), RunError> {
-        await_boot(vm, BOOT_DEADLINE).await?;
-        let Some(line) = &machine.warm else { return Ok(()) };
-        let folder = self.scratch_folder()?;
-        let outputs = PerStream { stdout: "out", stderr: "err" }.map(|s| folder.path().join(s));
-        let capture = Capture::open(&outputs).map_err(RunError::host("store output"))?;
-        let (timeout, cpus, memory_mib) = (WARM_DEADLINE, machine.cpus, machine.memory_mib);
-        let allowance = Allowance { since: host::uptime(), timeout, cpus, memory_mib };
-        let start = Start {
-            argv: vec!["/bin/sh".into(), "-c".into(), line.clone()],
-            env: machine.env.clone(),
-            timeout,
-            max_output_bytes: MAX_OUTPUT_BYTES,
-            keep_background: true,
-        };
-        queue_start(vm, start)?;
-        let verdict = watch(vm, capture, &allowance, &CancellationToken::new()).await;
-        match verdict.map_err(RunError::host("run the warm line"))?.ending {
-            Ending::Exited(0) => vm.link.send(&Request::Forget).map_err(RunError::host("go on")),
-            ending => {
-                let stderr = fs::read(&outputs.stderr).unwrap_or_default();
-                let tail = &stderr[stderr.len().saturating_sub(WARM_ERROR_BYTES)..];
-                let account = printable(&format!("{ending}\n{}", String::from_utf8_lossy(tail)));
-                Err(RunError::Warm(format!(
-                    "the template's warm line failed: {account}\n\
-                     help: build the template again with a `--warm` line that succeeds"
-                )))
-            }
-        }
-    }
-
     fn scratch_folder(&self) -> Result<TempDir, RunError> {
         let action = format!("create a folder in {}", self.scratch.display());
         tempfile::tempdir_in(&self.scratch).map_err(RunError::host(action))
     }
 }
 
-fn check_size(&Machine { cpus, memory_mib, .. }: &Machine) -> Result<(), RunError> {
-    if (1..=MAX_CPUS).contains(&cpus) && memory_mib >= MIN_MEMORY_MIB {
-        return Ok(());
-    }
-    Err(RunError::Template(format!(
-        "no sandbox boots with {cpus} CPUs and {memory_mib} MiB\n\
-         help: ask for 1 to {MAX_CPUS} CPUs and at least {MIN_MEMORY_MIB} MiB"
-    )))
+fn equip(machine: &Machine, accel: Accel, disks: Disks) -> Result<Hardware, RunError> {
+    let mut hardware = Hardware::new(machine, accel);
+    hardware.disks(disks).map_err(RunError::host("attach the disks"))?;
+    Ok(hardware)
 }
 
-fn open(path: &Path) -> Result<File, RunError> {
-    File::open(path).map_err(RunError::host(format!("open {}", path.display())))
+fn mount_request(layers: &[Layer]) -> Request {
+    Request::Mount { layer_bytes: layers.iter().map(|layer| layer.bytes).collect() }
+}
+
+fn send(vm: &mut Vm, request: &Request) -> Result<(), RunError> {
+    vm.link.send(request).map_err(RunError::host("reach the guest"))
+}
+
+fn share(file: &File) -> Result<File, RunError> {
+    file.try_clone().map_err(RunError::host("share a file with QEMU"))
 }

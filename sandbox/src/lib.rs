@@ -5,13 +5,17 @@
 //!
 //! | Layer | Modules |
 //! |---|---|
-//! | A sandbox's life | `hypervisor`, `lifecycle`, `watch`, `folder`, `capture` |
-//! | A ready VM | `launcher`, `handshake`, `accel`, `snapshot`, `snapshot_cache`, `initramfs` |
+//! | A sandbox's life | `hypervisor`, `lifecycle`, `watch`, `verdict`, `folder`, `capture`, `collected` |
+//! | A ready VM | `launcher`, `handshake`, `accel`, `warm`, `snapshot`, `snapshot_cache`, `initramfs` |
+//! | Its disks | `disks`, `ext4`, `sparse` |
 //! | One QEMU | `vm`, `hardware`, `process`, `monitor`, `link` |
 
 mod accel;
 mod capture;
+mod collected;
+mod disks;
 mod exit;
+mod ext4;
 mod folder;
 mod handshake;
 mod hardware;
@@ -27,8 +31,11 @@ mod process;
 mod programs;
 mod snapshot;
 mod snapshot_cache;
+mod sparse;
 mod turns;
+mod verdict;
 mod vm;
+mod warm;
 mod watch;
 
 pub use accel::{Accel, AccelChoice, UnknownAccel};

@@ -18,22 +18,19 @@
 //! | `Settled` | the same result again |
 
 use std::io;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use guest_agent::protocol::{CHUNK_BYTES, Request, Start};
+use guest_agent::protocol::{CHUNK_BYTES, Collect, Request, Start};
 use tokio_util::sync::CancellationToken;
 
 use crate::capture::Capture;
+use crate::collected::{self, Activity};
 use crate::folder::{Finished, Folder, Progress, Started};
-use crate::launcher::Launcher;
+use crate::launcher::{Extras, Launcher};
+use crate::verdict::{Allowance, Verdict};
 use crate::vm::Vm;
-use crate::watch::{Allowance, Verdict, watch};
-use crate::{
-    Accel, Command, Ending, Exit, MAX_OUTPUT_BYTES, Machine, RunError, handshake, host, process,
-};
-
-/// A longer time-out means "never", and would overflow a clock.
-const MAX_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+use crate::watch::watch;
+use crate::{Accel, Command, Ending, Exit, Machine, RunError, disks, handshake, process};
 
 /// Takes a new folder from `Unstarted` to `Settled`.
 pub(crate) async fn run(
@@ -50,15 +47,7 @@ pub(crate) async fn run(
     if let Some(objection) = command.objection() {
         return settle(folder, unstarted(Ending::NotRunnable(objection))).await;
     }
-    let mut env = machine.env.clone();
-    env.extend(command.env.clone());
-    let start = Start {
-        argv: command.argv.clone(),
-        env,
-        timeout: command.timeout.min(MAX_TIMEOUT),
-        max_output_bytes: MAX_OUTPUT_BYTES,
-        keep_background: false,
-    };
+    let start = command.start(machine);
     let mut prepared = stop.run_until_cancelled(prepare(folder, launcher, machine, command)).await;
     let result = match &mut prepared {
         Some(Ok((vm, accel))) => begin(folder, vm, *accel, machine, start, stop).await,
@@ -86,14 +75,23 @@ async fn prepare(
     machine: &Machine,
     command: Command,
 ) -> Result<(Vm, Accel), RunError> {
+    machine.check_size()?;
     let accel = launcher.accel(machine).await?;
-    let mut vm = launcher.fresh_vm(machine, accel, folder.path()).await?;
-    send_inputs(&mut vm, command).map_err(RunError::host("send the command's inputs"))?;
-    handshake::await_quiet(&mut vm).await?;
+    let inputs = command.inputs.as_ref().map(|inputs| disks::open(&inputs.image)).transpose()?;
+    let input_bytes = inputs.iter().flat_map(|image| image.metadata()).map(|m| m.len()).sum();
+    let outputs = (command.collect != Collect::Nothing)
+        .then(|| collected::create_disk(&folder.files(), collected::max_bytes(machine.disk_mib)))
+        .transpose()
+        .map_err(RunError::host("make a disk for outputs"))?;
+    let extras = Extras { inputs, outputs, network: &command.network };
+    let mut vm = launcher.fresh_vm(machine, extras, accel, folder.path()).await?;
+    send_inputs(&mut vm, machine, command).map_err(RunError::host("send the command's inputs"))?;
+    handshake::await_quiet(&mut vm, input_bytes).await?;
     Ok((vm, accel))
 }
 
-fn send_inputs(vm: &mut Vm, command: Command) -> io::Result<()> {
+fn send_inputs(vm: &mut Vm, machine: &Machine, command: Command) -> io::Result<()> {
+    vm.link.send(&Request::Prepare(command.setting(machine)))?;
     for (path, content) in command.files {
         // An empty file takes one empty piece.
         for offset in (0..content.len().max(1)).step_by(CHUNK_BYTES) {
@@ -114,14 +112,13 @@ async fn begin(
     stop: &CancellationToken,
 ) -> Result<Finished, RunError> {
     let capture = Capture::open(&folder.outputs()).map_err(RunError::host("store output"))?;
-    let (cpus, memory_mib) = (machine.cpus, machine.memory_mib);
-    let allowance = Allowance { since: host::uptime(), timeout: start.timeout, cpus, memory_mib };
+    let allowance = Allowance::from_now(machine, &start);
     let started = Started { accel, at: SystemTime::now(), allowance };
     // This only queues the request. It leaves during `watch`, after the record below.
     handshake::queue_start(vm, start)?;
     folder.record_start(&started).map_err(RunError::host("record the sandbox's start"))?;
     vm.process.detach();
-    follow(vm, capture, &started, stop).await
+    follow(folder, vm, capture, &started, stop).await
 }
 
 async fn resume(
@@ -133,16 +130,18 @@ async fn resume(
     let mut vm = found.ok_or(RunError::Lost("QEMU ended while nobody was watching".into()))?;
     let capture = Capture::open(&folder.outputs()).map_err(RunError::lost("store output"))?;
     vm.link.attach(capture.received()).map_err(RunError::lost("reach the guest"))?;
-    follow(&mut vm, capture, started, stop).await
+    follow(folder, &mut vm, capture, started, stop).await
 }
 
 async fn follow(
+    folder: &Folder,
     vm: &mut Vm,
     capture: Capture,
     started: &Started,
     stop: &CancellationToken,
 ) -> Result<Finished, RunError> {
-    let verdict = watch(vm, capture, &started.allowance, stop).await?;
+    let outputs = started.allowance.collects.then(|| Activity::of(folder.files()));
+    let verdict = watch(vm, capture, outputs, &started.allowance, stop).await?;
     Ok(Finished { accel: started.accel, started_at: started.at, verdict })
 }
 
@@ -160,5 +159,5 @@ async fn conclude(folder: &Folder, result: Result<Finished, RunError>) -> Result
     if let Err(error) = process::kill_in(folder.path()).await {
         tracing::warn!("cannot end the QEMU of {}: {error}", folder.path().display());
     }
-    result.map(|finished| folder.exit(finished))
+    Ok(folder.exit(result?).await)
 }

@@ -28,6 +28,8 @@ struct Line {
     #[serde(default, rename = "return")]
     value: Value,
     error: Option<Value>,
+    #[serde(default)]
+    data: Value,
 }
 
 pub(crate) struct Monitor {
@@ -35,13 +37,15 @@ pub(crate) struct Monitor {
     last_id: u64,
     /// Whether the guest's processors run, as far as QEMU has said.
     running: Option<bool>,
+    /// Whether QEMU has paused the guest because it could not read or write one of its disks.
+    pub(crate) disk_failed: bool,
 }
 
 impl Monitor {
     /// Waits for no reply, so that even a frozen QEMU can be attached to and timed out.
     pub(crate) async fn open(socket: UnixStream) -> io::Result<Self> {
         let lines = FramedRead::new(socket, LinesCodec::new_with_max_length(MAX_LINE_BYTES));
-        let mut monitor = Self { lines, last_id: 0, running: None };
+        let mut monitor = Self { lines, last_id: 0, running: None, disk_failed: false };
         monitor.send(qmp::qmp_capabilities { enable: None }).await?;
         // Events are not replayed: the guest may have halted before we came.
         monitor.send(qmp::query_status {}).await?;
@@ -82,6 +86,9 @@ impl Monitor {
         if let Some(error) = line.error {
             return Err(io::Error::other(format!("QEMU refused a command: {}", error["desc"])));
         }
+        // The event comes ahead of its `STOP`; the status is for whoever missed both.
+        self.disk_failed |= line.value["status"] == "io-error"
+            || (line.event.as_deref() == Some("BLOCK_IO_ERROR") && line.data["action"] == "stop");
         self.running = match line.event.as_deref() {
             Some("RESUME") => Some(true),
             Some("STOP") => Some(false),

@@ -1,27 +1,25 @@
-//! A booted, warmed guest, frozen: its RAM and the state of its devices.
+//! A booted guest, frozen: its RAM, the state of its devices, and the disk that a warm line wrote.
 //!
 //! The RAM is a sealed memfd that every clone maps copy-on-write. QEMU opens a memory file for
 //! writing even so; the seal is what stops an escaped guest from poisoning later clones.
 //!
-//! On disk a snapshot is `manifest | the stretches of RAM in use | BLAKE3 of both`.
+//! On disk a snapshot is `manifest | the stretches of RAM in use | those of the disk | BLAKE3`.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
-use std::ops::Range;
 use std::os::fd::RawFd;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::Duration;
 
 use bytes::Bytes;
 use qapi::qmp::{self, MigrationCapability, MigrationCapabilityStatus, MigrationStatus};
 use rustix::fs::{MemfdFlags, SealFlags};
-use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 
 use crate::hardware::Hardware;
+use crate::sparse::Outline;
 use crate::vm::{SocketFolder, Vm};
 
 const STATE_SOCKET: &str = "state.sock";
@@ -29,18 +27,18 @@ const STATE_SOCKET: &str = "state.sock";
 /// Device state is some 60 KiB, and 10 KiB more for each CPU.
 const MAX_STATE_BYTES: u64 = 16 << 20;
 
-const COPY_BYTES: usize = 1 << 20;
-
 pub(crate) struct Snapshot {
     memory: File,
     state: Bytes,
+    /// The writable disk, if the guest has mounted one. Each clone needs a copy.
+    pub(crate) disk: Option<File>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Manifest {
     state: Bytes,
-    memory_bytes: u64,
-    stretches: Vec<Range<u64>>,
+    memory: Outline,
+    disk: Option<Outline>,
 }
 
 /// The socket through which a clone gets its devices' state: our end, and its number for the other.
@@ -56,7 +54,12 @@ pub(crate) fn blank_memory(bytes: u64) -> io::Result<File> {
 
 impl Snapshot {
     /// Freezes `vm`, which runs in `folder` with `memory` as its RAM.
-    pub(crate) async fn take(mut vm: Vm, memory: File, folder: &Path) -> io::Result<Self> {
+    pub(crate) async fn take(
+        mut vm: Vm,
+        memory: File,
+        disk: Option<File>,
+        folder: &Path,
+    ) -> io::Result<Self> {
         let listener = UnixListener::bind(SocketFolder::open(folder)?.address(STATE_SOCKET))?;
         vm.monitor.execute(leave_memory_out()).await?;
         // QEMU stops the guest itself and notes that it was running, so clones need no `cont`.
@@ -74,7 +77,7 @@ impl Snapshot {
             }
         }
         vm.process.kill().await?;
-        Self::seal(memory, state.into())
+        Self::seal(memory, state.into(), disk)
     }
 
     /// Makes `hardware` a clone, which waits for [`Self::restore`].
@@ -99,21 +102,26 @@ impl Snapshot {
     }
 
     pub(crate) fn save(&self, mut file: &File) -> io::Result<()> {
-        let (state, memory_bytes) = (self.state.clone(), self.memory.metadata()?.len());
-        let manifest = Manifest { state, memory_bytes, stretches: self.stretches()? };
-        let encoded = rmp_serde::to_vec_named(&manifest).map_err(io::Error::other)?;
+        let manifest = Manifest {
+            state: self.state.clone(),
+            memory: Outline::of(&self.memory)?,
+            disk: self.disk.as_ref().map(Outline::of).transpose()?,
+        };
         let mut hasher = blake3::Hasher::new();
-        hasher.update(&encoded);
-        file.write_all(&encoded)?;
-        for_each_piece(&manifest.stretches, |offset, piece| {
-            self.memory.read_exact_at(piece, offset)?;
+        let mut append = |_offset, piece: &[u8]| {
             hasher.update(piece);
             file.write_all(piece)
-        })?;
+        };
+        append(0, &rmp_serde::to_vec_named(&manifest).map_err(io::Error::other)?)?;
+        manifest.memory.read(&self.memory, &mut append)?;
+        if let Some((outline, disk)) = manifest.disk.zip(self.disk.as_ref()) {
+            outline.read(disk, append)?;
+        }
         file.write_all(hasher.finalize().as_bytes())
     }
 
-    pub(crate) fn load(mut file: &File) -> io::Result<Self> {
+    /// The disk, if there is one, becomes a nameless file in `scratch`.
+    pub(crate) fn load(mut file: &File, scratch: &Path) -> io::Result<Self> {
         let damaged = || io::Error::other("it is damaged");
         let length = file.metadata()?.len().checked_sub(blake3::OUT_LEN as u64);
         let hash =
@@ -127,45 +135,20 @@ impl Snapshot {
         file.seek(SeekFrom::Start(0))?;
         let mut reader = BufReader::new(file);
         let manifest: Manifest = rmp_serde::from_read(&mut reader).map_err(io::Error::other)?;
-        let memory = blank_memory(manifest.memory_bytes)?;
-        for_each_piece(&manifest.stretches, |offset, piece| {
-            reader.read_exact(piece)?;
-            memory.write_all_at(piece, offset)
-        })?;
-        Self::seal(memory, manifest.state)
+        let memory = blank_memory(0)?;
+        manifest.memory.fill(&memory, &mut reader)?;
+        let mut disk = None;
+        if let Some(outline) = manifest.disk {
+            outline.fill(disk.insert(tempfile::tempfile_in(scratch)?), &mut reader)?;
+        }
+        Self::seal(memory, manifest.state, disk)
     }
 
-    fn seal(memory: File, state: Bytes) -> io::Result<Self> {
+    fn seal(memory: File, state: Bytes, disk: Option<File>) -> io::Result<Self> {
         let seals = SealFlags::WRITE | SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL;
         rustix::fs::fcntl_add_seals(&memory, seals)?;
-        Ok(Self { memory, state })
+        Ok(Self { memory, state, disk })
     }
-
-    /// The parts of RAM that the guest has touched.
-    fn stretches(&self) -> io::Result<Vec<Range<u64>>> {
-        let (mut stretches, mut end) = (Vec::new(), 0);
-        loop {
-            let start = match rustix::fs::seek(&self.memory, rustix::fs::SeekFrom::Data(end)) {
-                Err(Errno::NXIO) => return Ok(stretches),
-                start => start?,
-            };
-            end = rustix::fs::seek(&self.memory, rustix::fs::SeekFrom::Hole(start))?;
-            stretches.push(start..end);
-        }
-    }
-}
-
-fn for_each_piece(
-    stretches: &[Range<u64>],
-    mut copy: impl FnMut(u64, &mut [u8]) -> io::Result<()>,
-) -> io::Result<()> {
-    let mut buffer = vec![0; COPY_BYTES];
-    for stretch in stretches {
-        for offset in stretch.clone().step_by(COPY_BYTES) {
-            copy(offset, &mut buffer[..COPY_BYTES.min((stretch.end - offset) as usize)])?;
-        }
-    }
-    Ok(())
 }
 
 fn leave_memory_out() -> qmp::migrate_set_capabilities {
@@ -193,15 +176,19 @@ impl qapi::Command for QueryMigration {
 impl Snapshot {
     /// A mebibyte of RAM that holds `text` in its middle.
     pub(crate) fn holding(text: &str) -> Self {
+        use std::os::unix::fs::FileExt;
+
         let memory = blank_memory(1 << 20).unwrap();
         memory.write_all_at(text.as_bytes(), 1 << 19).unwrap();
-        Self::seal(memory, Bytes::from_static(b"devices")).unwrap()
+        Self::seal(memory, Bytes::from_static(b"devices"), None).unwrap()
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::env::temp_dir;
     use std::os::fd::AsRawFd;
+    use std::os::unix::fs::FileExt;
 
     use super::*;
 
@@ -217,7 +204,7 @@ mod tests {
         let file = saved();
         assert!(file.metadata().unwrap().len() < 1 << 17);
 
-        let snapshot = Snapshot::load(&file).unwrap();
+        let snapshot = Snapshot::load(&file, &temp_dir()).unwrap();
         let mut text = [0; 4];
         snapshot.memory.read_exact_at(&mut text, 1 << 19).unwrap();
         assert_eq!((&text, &snapshot.state[..]), (b"warm", &b"devices"[..]));
@@ -234,7 +221,10 @@ mod tests {
         flipped.write_all_at(b"!", 2000).unwrap();
         cut.set_len(10).unwrap();
         for file in [flipped, cut] {
-            assert_eq!(Snapshot::load(&file).err().unwrap().to_string(), "it is damaged");
+            assert_eq!(
+                Snapshot::load(&file, &temp_dir()).err().unwrap().to_string(),
+                "it is damaged"
+            );
         }
     }
 }

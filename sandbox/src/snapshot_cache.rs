@@ -10,9 +10,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
-use tokio::task::spawn_blocking;
-
 use crate::RunError;
+use crate::disks::in_background;
 use crate::snapshot::Snapshot;
 use crate::turns::Turns;
 
@@ -86,7 +85,8 @@ impl SnapshotCache {
     ) -> Result<Arc<Snapshot>, RunError> {
         let path = self.folder.join(key);
         if let Ok(file) = File::open(&path) {
-            match in_background(move || Snapshot::load(&file)).await {
+            let scratch = self.scratch.clone();
+            match in_background(move || Snapshot::load(&file, &scratch)).await {
                 Ok(snapshot) => return Ok(Arc::new(snapshot)),
                 Err(error) => tracing::warn!("replacing the snapshot {}: {error}", path.display()),
             }
@@ -118,12 +118,6 @@ impl SnapshotCache {
     fn recent(&self) -> MutexGuard<'_, VecDeque<(String, Entry)>> {
         self.recent.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-async fn in_background<T: Send + 'static>(
-    work: impl FnOnce() -> io::Result<T> + Send + 'static,
-) -> io::Result<T> {
-    spawn_blocking(work).await?
 }
 
 /// Removes the least recently used files until the rest fit.

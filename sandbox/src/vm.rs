@@ -18,6 +18,10 @@ use crate::process::{Lifetime, Process, Spawner};
 const MONITOR_SOCKET: &str = "monitor.sock";
 const AGENT_SOCKET: &str = "agent.sock";
 
+/// What to say of [`Sign::DiskFailed`].
+pub(crate) const DISK_FAILED: &str = "the host could not write or read a sandbox's disk\n\
+                                      help: make room on the disk that holds the state folder";
+
 pub(crate) struct Vm {
     pub(crate) process: Process,
     pub(crate) monitor: Monitor,
@@ -29,6 +33,8 @@ pub(crate) enum Sign {
     Said(Event),
     /// The guest reset or powered off. QEMU stays, which tells this from a VM that was killed.
     Halted,
+    /// The host's own disk is full or failing, and QEMU has paused the guest before it could tell.
+    DiskFailed,
     /// QEMU has gone.
     Vanished,
 }
@@ -60,9 +66,11 @@ impl Vm {
             // What a guest said before it halted comes first.
             biased;
             event = self.link.next() => event.map_or(Sign::Vanished, Sign::Said),
-            halt = self.monitor.until_running_is(false) => {
-                halt.map_or(Sign::Vanished, |()| Sign::Halted)
-            }
+            halt = self.monitor.until_running_is(false) => match halt {
+                Ok(()) if self.monitor.disk_failed => Sign::DiskFailed,
+                Ok(()) => Sign::Halted,
+                Err(_) => Sign::Vanished,
+            },
         }
     }
 

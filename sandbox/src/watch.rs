@@ -5,88 +5,32 @@
 //! Running ---------------------> Overdue -------------------> the host's verdict
 //!    |                              |
 //!    | Ended                        | Ended
-//!    v                              v       all output is in, or time is up
+//!    v                              v       all output and files are in, or time is up
 //!    +--------------------------> Draining -----------------> the guest's verdict
 //! ```
 //!
 //! In `Running` or `Overdue`, a guest that halts has crashed and a QEMU that vanishes is lost.
+//! A guest that QEMU has paused because a file of the host's failed is lost in any state.
 //! Grace is counted from when the host notices, so a daemon that was away always asks first.
 
 use std::time::Duration;
 
 use guest_agent::protocol::{Event, PerStream, Request, Stream, Summary, VERSION};
-use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use crate::capture::Capture;
-use crate::vm::{Sign, Vm};
-use crate::{Ending, MAX_OUTPUT_BYTES, RunError, host};
-
-/// How long a guest gets to report its own time-out or stop, with its usage and last output.
-const GRACE: Duration = Duration::from_secs(5);
+use crate::collected::Activity;
+use crate::verdict::{Allowance, GRACE, Verdict};
+use crate::vm::{DISK_FAILED, Sign, Vm};
+use crate::{Ending, MAX_OUTPUT_BYTES, RunError};
 
 /// Ample to fetch the most output that a guest can hold, even under emulation.
 const DRAIN_DEADLINE: Duration = Duration::from_secs(60);
 
-/// When a command started and what it may use: the bounds on anything that its guest claims.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Allowance {
-    /// A reading of [`host::uptime`].
-    pub(crate) since: Duration,
-    pub(crate) timeout: Duration,
-    pub(crate) cpus: u32,
-    pub(crate) memory_mib: u32,
-}
-
-impl Allowance {
-    fn elapsed(&self) -> Duration {
-        host::uptime().saturating_sub(self.since)
-    }
-}
-
-/// How a command ended, as far as the host believes it.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Verdict {
-    pub(crate) ending: Ending,
-    pub(crate) duration: Duration,
-    pub(crate) cpu_used: Duration,
-    pub(crate) peak_memory_bytes: u64,
-    pub(crate) truncated: PerStream<bool>,
-}
-
-impl Verdict {
-    /// For a command that used nothing.
-    pub(crate) fn bare(ending: Ending) -> Self {
-        let (duration, cpu_used) = (Duration::ZERO, Duration::ZERO);
-        Self { ending, duration, cpu_used, peak_memory_bytes: 0, truncated: PerStream::default() }
-    }
-
-    fn by_host(ending: Ending, vm: &Vm, allowance: &Allowance, capture: &Capture) -> Self {
-        Self {
-            ending,
-            duration: allowance.elapsed().min(allowance.timeout),
-            cpu_used: vm.process.cpu_used(),
-            peak_memory_bytes: 0,
-            truncated: capture.received().map(|&length| length == MAX_OUTPUT_BYTES),
-        }
-    }
-
-    fn by_guest(summary: Summary, allowance: &Allowance, capture: &Capture) -> Self {
-        let mut truncated = summary.truncated;
-        for stream in Stream::BOTH {
-            truncated[stream] |= capture.received()[stream] < summary.output_bytes[stream];
-        }
-        let longest = allowance.elapsed().min(allowance.timeout + GRACE);
-        Self {
-            ending: summary.ending.into(),
-            duration: summary.duration.min(longest),
-            cpu_used: summary.cpu_used.min(longest.saturating_mul(allowance.cpus)),
-            peak_memory_bytes: summary.peak_memory_bytes.min(u64::from(allowance.memory_mib) << 20),
-            truncated,
-        }
-    }
-}
+/// Draining gets that long again whenever the guest has written files meanwhile. An hour moves the
+/// most files allowed under emulation, and is all that a guest gains by feigning it.
+const MAX_DRAIN_EXTENSIONS: u32 = 59;
 
 /// A wait that is spent a second at a time, so that a daemon which was frozen does not wake to
 /// find it over, and blame the guest.
@@ -126,18 +70,22 @@ enum State {
 pub(crate) async fn watch(
     vm: &mut Vm,
     mut capture: Capture,
+    mut outputs: Option<Activity>,
     allowance: &Allowance,
     stop: &CancellationToken,
 ) -> Result<Verdict, RunError> {
     let mut state = State::Running;
-    let time_left = allowance.timeout.saturating_sub(allowance.elapsed());
-    let mut countdown = Countdown::until(Instant::now() + time_left);
+    let mut countdown = Countdown::until(Instant::now() + allowance.time_left());
+    let (mut files, mut extensions, mut stopped) = (None, 0, false);
     loop {
         let sign = tokio::select! {
             biased;
-            () = stop.cancelled(), if matches!(state, State::Running) => {
+            () = stop.cancelled(), if !stopped => {
                 vm.link.send(&Request::Stop).map_err(RunError::lost("stop the command"))?;
-                (state, countdown) = (State::Overdue(Ending::Stopped), Countdown::of(GRACE));
+                if let State::Running = state {
+                    (state, countdown) = (State::Overdue(Ending::Stopped), Countdown::of(GRACE));
+                }
+                (stopped, extensions) = (true, MAX_DRAIN_EXTENSIONS);
                 continue;
             }
             () = countdown.over() => None,
@@ -155,11 +103,25 @@ pub(crate) async fn watch(
                 check_adoption(version, started, &capture)?;
                 state
             }
-            (State::Draining(summary), Some(Sign::Said(Event::Ended(_)))) => {
-                State::Draining(summary)
+            (state, Some(Sign::Said(Event::Collected(collected)))) => {
+                files = Some(collected);
+                state
+            }
+            (_, Some(Sign::DiskFailed)) => return Err(RunError::Lost(DISK_FAILED.into())),
+            (state @ State::Draining(_), Some(Sign::Said(Event::Ended(_)))) => state,
+            (state @ State::Draining(_), None)
+                if extensions < MAX_DRAIN_EXTENSIONS
+                    && outputs.as_mut().is_some_and(Activity::has_moved) =>
+            {
+                (countdown, extensions) = (Countdown::of(DRAIN_DEADLINE), extensions + 1);
+                state
+            }
+            // The files were lost through no fault of the task's.
+            (State::Draining(_), Some(Sign::Vanished)) if allowance.collects && files.is_none() => {
+                return Err(RunError::Lost("QEMU ended while files were being collected".into()));
             }
             (State::Draining(summary), _) => {
-                return Ok(Verdict::by_guest(summary, allowance, &capture));
+                return Ok(Verdict::by_guest(summary, files, allowance, &capture));
             }
             (_, Some(Sign::Said(Event::Ended(summary)))) => {
                 countdown = Countdown::of(DRAIN_DEADLINE);
@@ -173,7 +135,7 @@ pub(crate) async fn watch(
                 return Ok(Verdict::by_host(ending, vm, allowance, &capture));
             }
             (_, Some(Sign::Halted)) => {
-                let ending = crash(vm.last_words().await);
+                let ending = allowance.crash(vm.last_words().await);
                 return Ok(Verdict::by_host(ending, vm, allowance, &capture));
             }
             (_, Some(Sign::Vanished)) => {
@@ -182,8 +144,9 @@ pub(crate) async fn watch(
         };
         if let State::Draining(summary) = &state
             && is_drained(summary, &capture)
+            && (files.is_some() || !allowance.collects)
         {
-            return Ok(Verdict::by_guest(summary.clone(), allowance, &capture));
+            return Ok(Verdict::by_guest(summary.clone(), files, allowance, &capture));
         }
     }
 }
@@ -202,43 +165,4 @@ fn check_adoption(version: u32, started: bool, capture: &Capture) -> Result<(), 
 fn is_drained(summary: &Summary, capture: &Capture) -> bool {
     let expected = summary.output_bytes.map(|&length| length.min(MAX_OUTPUT_BYTES));
     Stream::BOTH.into_iter().all(|stream| capture.received()[stream] >= expected[stream])
-}
-
-fn crash(last_words: Option<String>) -> Ending {
-    match last_words {
-        // The kernel found nothing left to kill.
-        Some(words) if words.contains("deadlocked on memory") => Ending::OutOfMemory,
-        Some(words) => Ending::GuestCrashed(words),
-        None => Ending::GuestCrashed("the guest rebooted or powered off".into()),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use guest_agent::protocol;
-
-    use super::*;
-
-    #[test]
-    fn a_guest_cannot_claim_more_than_it_was_allowed() {
-        let dir = tempfile::tempdir().unwrap();
-        let paths = PerStream { stdout: "out", stderr: "err" }.map(|name| dir.path().join(name));
-        let allowance =
-            Allowance { since: Duration::ZERO, timeout: Duration::ZERO, cpus: 2, memory_mib: 1 };
-        let boast = Summary {
-            ending: protocol::Ending::NotRunnable("\x1b[2J".repeat(10_000)),
-            duration: Duration::MAX,
-            cpu_used: Duration::MAX,
-            peak_memory_bytes: u64::MAX,
-            output_bytes: PerStream { stdout: u64::MAX, stderr: 0 },
-            truncated: PerStream::default(),
-        };
-
-        let verdict = Verdict::by_guest(boast, &allowance, &Capture::open(&paths).unwrap());
-        assert_eq!((verdict.duration, verdict.cpu_used), (GRACE, 2 * GRACE));
-        assert_eq!(verdict.peak_memory_bytes, 1 << 20);
-        assert_eq!(verdict.truncated, PerStream { stdout: true, stderr: false });
-        let reason = verdict.ending.to_string();
-        assert!(reason.len() <= 1000 && !reason.contains('\x1b'));
-    }
 }

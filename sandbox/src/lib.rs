@@ -29,6 +29,7 @@ mod machine;
 mod monitor;
 mod process;
 mod programs;
+mod relay;
 mod snapshot;
 mod snapshot_cache;
 mod sparse;

@@ -101,6 +101,8 @@ pub(crate) fn config(dir: &Path) -> Config {
     Config {
         dir: dir.to_owned(),
         agent: rig::binary("holdfast-guest"),
+        // No test here has a network, unless it names a relay of its own.
+        relay: "/no/relay".into(),
         accel: AccelChoice::Tcg,
         accel_memo: dir.join("accel.json"),
         cold_boot: false,
@@ -111,24 +113,26 @@ pub(crate) fn config(dir: &Path) -> Config {
 pub(crate) fn busybox() -> Machine {
     let kernel = rig::kernel();
     Machine {
+        boot_digest: "distribution".into(),
         digest: "busybox".into(),
         kernel: kernel.kernel,
         modules: kernel.modules,
-        image: rig::busybox_image(),
+        layers: vec![rig::busybox_image()],
         env: BTreeMap::new(),
+        workdir: None,
+        user: None,
         warm: None,
         cpus: 1,
         memory_mib: 128,
+        disk_mib: 10 << 10,
     }
 }
 
 pub(crate) fn command(argv: &[&str]) -> Command {
     Command {
         argv: argv.iter().map(ToString::to_string).collect(),
-        env: BTreeMap::new(),
-        stdin: Vec::new(),
-        files: BTreeMap::new(),
         timeout: PATIENCE,
+        ..Command::default()
     }
 }
 

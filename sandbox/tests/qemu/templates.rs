@@ -1,6 +1,7 @@
 //! Booting, warming and snapshotting, and templates on which those fail.
 
 use std::fs;
+use std::path::PathBuf;
 
 use holdfast_sandbox::{AccelChoice, Hypervisor, Machine, RunError};
 use templates::{Source, build_image};
@@ -44,7 +45,7 @@ async fn an_image_needs_nothing_but_its_program() {
     fs::copy(rig::busybox_root().join("bin/busybox"), root.join("echo")).unwrap();
     build_image(&Source::parse(root.to_str().unwrap()).unwrap(), &image).unwrap();
 
-    let machine = Machine { digest: "bare".into(), image, memory_mib: 96, ..busybox() };
+    let machine = Machine { layers: vec![image], memory_mib: 96, ..busybox() };
     let exit = host.run_on(&machine, command(&["/echo", "alone"])).await.unwrap();
     assert_eq!(success(&exit), "alone\n");
 }
@@ -53,10 +54,12 @@ async fn an_image_needs_nothing_but_its_program() {
 async fn a_broken_template_is_blamed_with_the_cause() {
     let (host, junk) = (Host::shared(), tempfile::NamedTempFile::new().unwrap());
     fs::write(&junk, [7; 1 << 16]).unwrap();
-    let named = |digest: &str| Machine { digest: digest.into(), ..busybox() };
+    let on = |layer: PathBuf| Machine { layers: vec![rig::busybox_image(), layer], ..busybox() };
     for (machine, cause) in [
-        (Machine { kernel: junk.path().into(), ..named("no kernel") }, "kernel"),
-        (Machine { image: junk.path().into(), ..named("no image") }, "mount the image"),
+        (Machine { kernel: junk.path().into(), boot_digest: "junk".into(), ..busybox() }, "kernel"),
+        (on(junk.path().into()), "mount the image's layer 2"),
+        (on("/dev/null".into()), "layer 2, of 0 bytes"),
+        (Machine { disk_mib: 63, ..busybox() }, "64 MiB to 1 TiB"),
         (Machine { memory_mib: 8, ..busybox() }, "at least"),
     ] {
         let error = host.run_on(&machine, shell(":")).await.unwrap_err();
@@ -65,8 +68,10 @@ async fn a_broken_template_is_blamed_with_the_cause() {
     let cold = Machine { warm: Some("echo oops >&2; exit 4".into()), ..busybox() };
     let error = host.run_on(&cold, shell(":")).await.unwrap_err();
     assert!(matches!(&error, RunError::Warm(text) if text.contains("code 4\noops")), "{error:?}");
-    let missing = Machine { image: "/no/such/image".into(), ..named("missing") };
+    let missing = on("/no/such/layer".into());
     assert!(matches!(host.run_on(&missing, shell(":")).await, Err(RunError::Host(_))));
+    // The broken image was tried on the snapshot that this one shares.
+    assert_eq!(success(&host.run(shell("echo well")).await), "well\n");
 }
 
 #[tokio::test]

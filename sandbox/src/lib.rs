@@ -5,13 +5,17 @@
 //!
 //! | Layer | Modules |
 //! |---|---|
-//! | A sandbox's life | `hypervisor`, `lifecycle`, `watch`, `folder`, `capture` |
-//! | A ready VM | `launcher`, `handshake`, `accel`, `snapshot`, `snapshot_cache`, `initramfs` |
+//! | A sandbox's life | `hypervisor`, `lifecycle`, `watch`, `verdict`, `folder`, `capture`, `collected` |
+//! | A ready VM | `launcher`, `handshake`, `accel`, `warm`, `snapshot`, `snapshot_cache`, `initramfs` |
+//! | Its disks | `disks`, `ext4`, `sparse` |
 //! | One QEMU | `vm`, `hardware`, `process`, `monitor`, `link` |
 
 mod accel;
 mod capture;
+mod collected;
+mod disks;
 mod exit;
+mod ext4;
 mod folder;
 mod handshake;
 mod hardware;
@@ -25,14 +29,19 @@ mod machine;
 mod monitor;
 mod process;
 mod programs;
+mod relay;
 mod snapshot;
 mod snapshot_cache;
+mod sparse;
 mod turns;
+mod verdict;
 mod vm;
+mod warm;
 mod watch;
 
 pub use accel::{Accel, AccelChoice, UnknownAccel};
 pub use exit::{Ending, Exit, MAX_OUTPUT_BYTES, Output, RunError};
+pub use guest_agent::protocol::Collect;
 pub use hypervisor::{Config, Hypervisor};
-pub use machine::{Command, MAX_INPUT_BYTES, Machine};
+pub use machine::{Command, Inputs, MAX_INPUT_BYTES, Machine};
 pub use programs::{Qemu, SetupError, find_agent};

@@ -4,15 +4,22 @@ mod brake;
 mod cancel;
 mod cell;
 mod doctor;
+mod download;
 mod health;
 mod jobs;
 mod logs;
+mod only;
+mod pause;
 mod planner;
+mod relay;
+mod remove;
 mod results;
+mod retry;
 mod run;
 mod status;
 mod submit;
 mod template;
+mod tenant;
 mod wait;
 mod worker;
 
@@ -31,15 +38,28 @@ pub(crate) enum Command {
     Results(results::Results),
     /// Print a task's exact standard output and standard error
     Logs(logs::Logs),
+    /// Write out the files that a job's tasks left
+    Download(download::Download),
+    /// Make a new job of the tasks that did not succeed
+    Retry(retry::Retry),
+    /// Start no more of a job's tasks for now
+    Pause(pause::Pause),
+    /// Let a paused job go on
+    Resume(pause::Pause),
     /// Stop a job; tasks that have results keep them
     Cancel(cancel::Cancel),
+    /// Delete a finished job's results and files, and free its name
+    Remove(remove::Remove),
     /// List the jobs, finished ones too
     Jobs,
     /// Show what is desired beside what the workers report
     Status(status::Status),
-    /// Build what sandboxes boot
+    /// Build, list and remove what sandboxes boot
     #[command(subcommand)]
     Template(template::Template),
+    /// Set the quotas and weights of those who share the fleet
+    #[command(subcommand)]
+    Tenant(tenant::Tenant),
     /// Plan for a cell, or stand by to
     Planner(planner::Planner),
     /// Run a cell's tasks on this machine
@@ -69,6 +89,12 @@ impl Command {
             Self::Results(command) => command.run(globals).await,
             Self::Logs(command) => command.run(globals).await,
             Self::Cancel(command) => command.run(globals).await,
+            Self::Download(command) => command.run(globals).await,
+            Self::Retry(command) => command.run(globals).await,
+            Self::Pause(command) => command.run(globals, true).await,
+            Self::Resume(command) => command.run(globals, false).await,
+            Self::Remove(command) => command.run(globals).await,
+            Self::Tenant(command) => command.run(globals).await,
             Self::Jobs => jobs::run(globals).await,
             Self::Status(command) => command.run(globals).await,
             Self::Template(command) => command.run(globals).await,

@@ -32,6 +32,10 @@ impl Globals {
         }
     }
 
+    pub(crate) fn in_cell(&self, cell: &CellName) -> Self {
+        Self { bucket: self.bucket.clone(), cell: cell.clone(), json: self.json }
+    }
+
     pub(crate) fn is_default_bucket(&self) -> bool {
         self.bucket.is_none()
     }

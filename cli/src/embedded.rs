@@ -15,7 +15,7 @@ use bucket_layout::{Bucket, BucketError, CellName, Digest, JobId, WorkerName};
 use client::{CellView, CellWatcher, Client};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
-use worker_daemon::{Config, Worker};
+use worker_daemon::Worker;
 
 use crate::connect::planned_cell;
 use crate::failure::Failure;
@@ -81,13 +81,7 @@ impl<'a> Seat<'a> {
         };
         let _ = symlink(&self.bucket_folder, self.state_dir.join(BUCKET_LINK));
         remove_those_of_deleted_buckets(&folders::embedded_workers()?).await;
-        let config = Config {
-            cell: self.cell.clone(),
-            name: self.name.clone(),
-            capacity: self.machine.capacity(),
-            max_spool_bytes: Config::DEFAULT_MAX_SPOOL_BYTES,
-            embedded_for: None,
-        };
+        let config = self.machine.config(&self.cell, self.name.clone(), &self.state_dir)?;
         let sandboxes = self.machine.sandboxes(&self.state_dir, Vms::DieWithThisProcess)?;
         let Client { bucket, surroundings, .. } = self.client.clone();
         let worker = Worker { config, bucket, disk, sandboxes, surroundings };

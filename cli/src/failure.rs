@@ -5,7 +5,7 @@ use std::fmt::Display;
 use bucket_layout::store::{InvalidLocation, ProbeError, StoreError};
 use bucket_layout::{BucketError, Flaw};
 use client::job_file::InputError;
-use worker_daemon::WorkerError;
+use worker_daemon::{SecretError, WorkerError};
 
 use crate::output;
 
@@ -45,6 +45,10 @@ impl Failure {
 
     pub(crate) fn unable(text: impl Display) -> Self {
         Self::new(Exit::Unable, text)
+    }
+
+    pub(crate) fn interrupted() -> Self {
+        Self::new(Exit::Interrupted, "interrupted")
     }
 
     /// Whoever read the output has had enough, as `head` does.
@@ -88,6 +92,7 @@ macro_rules! failure_from {
 
 failure_from! {
     InputError => |_| Exit::BadInput,
+    SecretError => |_| Exit::BadInput,
     InvalidLocation => |_| Exit::BadInput,
     StoreError => |_| Exit::Unable,
     ProbeError => |_| Exit::Unable,
@@ -95,6 +100,7 @@ failure_from! {
     sandbox::SetupError => |_| Exit::Unable,
     client::Error => |error| match error {
         client::Error::Input(_) => Exit::BadInput,
+        client::Error::Packing(error) if error.is_bad_input() => Exit::BadInput,
         _ => Exit::Unable,
     },
     templates::Error => |error| if error.is_bad_input() { Exit::BadInput } else { Exit::Unable },

@@ -1,6 +1,6 @@
 //! Where Holdfast keeps a user's things when nobody says otherwise.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
@@ -25,15 +25,20 @@ pub(crate) fn accel_memo() -> Result<PathBuf, Failure> {
 
 /// Room for an image. `/tmp` is often RAM, so this is in the cache.
 pub(crate) fn scratch() -> Result<TempDir, Failure> {
+    let cache = cache()?;
+    TempDir::with_prefix_in("scratch-", &cache).map_err(|error| unwritable(&cache, &error))
+}
+
+pub(crate) fn cache() -> Result<PathBuf, Failure> {
     let cache = ours(dirs::cache_dir())?;
-    let made =
-        std::fs::create_dir_all(&cache).and_then(|()| TempDir::with_prefix_in("scratch-", &cache));
-    made.map_err(|error| {
-        Failure::unable(format_args!(
-            "cannot write to {}: {error}\nhelp: set XDG_CACHE_HOME to a folder that you can write",
-            cache.display()
-        ))
-    })
+    std::fs::create_dir_all(&cache).map_err(|error| unwritable(&cache, &error)).map(|()| cache)
+}
+
+fn unwritable(cache: &Path, error: &std::io::Error) -> Failure {
+    Failure::unable(format_args!(
+        "cannot write to {}: {error}\nhelp: set XDG_CACHE_HOME to a folder that you can write",
+        cache.display()
+    ))
 }
 
 fn ours(base: Option<PathBuf>) -> Result<PathBuf, Failure> {

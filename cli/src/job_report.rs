@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use bucket_layout::job::{JobRecord, Outcome, Stage, Tally};
-use bucket_layout::{CellName, Digest, JobId, JobName, TemplateName};
+use bucket_layout::job::{JobRecord, Outcome, Stage, Tally, Templates};
+use bucket_layout::{CellName, Digest, JobId, JobName, TemplateName, TenantName};
 use client::{CellView, Client, Follower, Progress};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -22,8 +22,12 @@ pub(crate) struct JobReport {
     running: u64,
     /// Every outcome, so that a script need not test for one.
     outcomes: BTreeMap<Outcome, u64>,
-    template: TemplateName,
-    template_digest: Digest,
+    /// None where each task has its own image.
+    template: Option<TemplateName>,
+    template_digest: Option<Digest>,
+    tenant: TenantName,
+    priority: i32,
+    retry_of: Option<JobName>,
     submitted_at: Timestamp,
     finished_at: Option<Timestamp>,
     #[serde(skip)]
@@ -44,8 +48,13 @@ impl JobReport {
             (true, _) if tally.count(|outcome| outcome == Outcome::Cancelled) > 0 => "cancelled",
             (true, _) => "finished",
             (false, Stage::Cancelled) => "cancelling",
+            (false, _) if record.pause.is_on() => "paused",
             (false, _) if running > 0 => "running",
             (false, _) => "waiting",
+        };
+        let (template, template_digest) = match &job.templates {
+            Templates::Named { name, template } => (Some(name.clone()), Some(template.digest())),
+            Templates::Images(_) => (None, None),
         };
         Self {
             job: job.name.clone(),
@@ -56,8 +65,11 @@ impl JobReport {
             finished,
             running,
             outcomes: Outcome::ALL.map(|it| (it, tally.count(|outcome| outcome == it))).into(),
-            template: job.template.name.clone(),
-            template_digest: job.template.digest(),
+            template,
+            template_digest,
+            tenant: job.terms.tenant.clone(),
+            priority: job.terms.priority,
+            retry_of: job.retry_of.clone().map(|(name, _)| name),
             submitted_at: job.submitted_at,
             finished_at: progress.finished_at,
             tally,
@@ -93,7 +105,7 @@ impl JobReport {
 
     pub(crate) fn print_table(reports: &[Self]) -> Result<(), Failure> {
         let mut table =
-            Table::new(["JOB", "STATE", "DONE", "RUNNING", "SUBMITTED", "CELL", "OUTCOMES"]);
+            Table::new(["JOB", "STATE", "DONE", "RUNNING", "SUBMITTED", "TENANT", "CELL", "OUTCOMES"]);
         for report in reports {
             table.push([
                 report.job.to_string(),
@@ -101,6 +113,7 @@ impl JobReport {
                 format!("{}/{}", report.finished, report.tasks),
                 report.running.to_string(),
                 format!("{:.0}", report.submitted_at),
+                report.tenant.to_string(),
                 report.cell.to_string(),
                 report.tally.to_string(),
             ])?;

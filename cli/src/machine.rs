@@ -1,13 +1,13 @@
 //! Makes this machine a worker: what it offers, and what its state folder holds.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fs, io, thread};
+use std::{env, fs, io, thread};
 
-use bucket_layout::{Cpus, Mebibytes, Resources};
+use bucket_layout::{CellName, Cpus, Mebibytes, Resources, TenantName, Terms, WorkerName};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sandbox::{AccelChoice, Hypervisor};
-use worker_daemon::{LocalDisk, QemuSandboxes, WorkerError};
+use worker_daemon::{Config, LocalDisk, QemuSandboxes, Secrets, WorkerError};
 
 use crate::failure::Failure;
 use crate::folders;
@@ -19,7 +19,7 @@ const OFFERED_MEMORY_PERCENT: u64 = 80;
 const MEMORY_LIMITS: [&str; 2] =
     ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Default, Clone)]
 pub(crate) struct Machine {
     /// How many CPUs its sandboxes may reserve together [default: all]
     #[arg(long, env = "HOLDFAST_CPUS")]
@@ -33,6 +33,15 @@ pub(crate) struct Machine {
     /// Boot every VM, instead of restoring a snapshot
     #[arg(long, env = "HOLDFAST_COLD_BOOT", value_parser = clap::builder::BoolishValueParser::new())]
     cold_boot: bool,
+    /// How much to keep of images and inputs [default: half of the disk]
+    #[arg(long, env = "HOLDFAST_CACHE_SIZE", value_name = "SIZE")]
+    cache_size: Option<Mebibytes>,
+    /// Grant a variable of this process to a tenant's jobs, as a secret; may be repeated
+    #[arg(long, env = "HOLDFAST_SECRET", hide_env_values = true, value_delimiter = ',', value_name = "[TENANT:]NAME")]
+    secret: Vec<String>,
+    /// Grant each file DIR/TENANT/NAME as a secret
+    #[arg(long, env = "HOLDFAST_SECRETS_DIR", value_name = "DIR")]
+    secrets_dir: Option<PathBuf>,
 }
 
 /// How long a worker's VMs live.
@@ -43,9 +52,48 @@ pub(crate) enum Vms {
 }
 
 impl Machine {
+    pub(crate) fn with_accel(accel: AccelChoice) -> Self {
+        Self { accel, ..Self::default() }
+    }
+
     /// A snapshot would be wasted on it.
-    pub(crate) fn for_one_boot() -> Self {
-        Self { cold_boot: true, ..Self::default() }
+    pub(crate) fn for_one_boot(self) -> Self {
+        Self { cold_boot: true, ..self }
+    }
+
+    /// A worker's settings, for a state folder that exists.
+    pub(crate) fn config(&self, cell: &CellName, name: WorkerName, state_dir: &Path) -> Result<Config, Failure> {
+        let disk = rustix::fs::statvfs(state_dir).map_err(|error| at(state_dir)(error.into()))?;
+        let half_the_disk = disk.f_blocks.saturating_mul(disk.f_frsize) / 2;
+        Ok(Config {
+            cell: cell.clone(),
+            name,
+            capacity: self.capacity(),
+            secrets: self.secrets()?.grants(),
+            max_cache_bytes: self.cache_size.map_or(half_the_disk, Mebibytes::bytes),
+            max_spool_bytes: Config::DEFAULT_MAX_SPOOL_BYTES,
+            embedded_for: None,
+        })
+    }
+
+    /// Refuses a job that names a secret which this machine does not grant it.
+    pub(crate) fn check_secrets(&self, terms: &Terms) -> Result<(), Failure> {
+        let Some(name) = self.secrets()?.grants().lacks(terms) else { return Ok(()) };
+        let tenant = Some(&terms.tenant).filter(|it| **it != TenantName::default());
+        let grant = tenant.map_or(name.to_owned(), |tenant| format!("{tenant}:{name}"));
+        Err(Failure::bad_input(format_args!(
+            "the job needs the secret {name}, and nothing here grants it\n\
+             help: set the variable {name}, and pass `--secret {grant}`"
+        )))
+    }
+
+    fn secrets(&self) -> Result<Secrets, Failure> {
+        let mut secrets = Secrets::default();
+        self.secrets_dir.iter().try_for_each(|folder| secrets.grant_folder(folder))?;
+        for grant in &self.secret {
+            secrets.grant_variable(grant.trim(), |name| env::var_os(name))?;
+        }
+        Ok(secrets)
     }
 
     pub(crate) fn capacity(&self) -> Resources {
@@ -69,12 +117,13 @@ impl Machine {
         let hypervisor = Hypervisor::open(sandbox::Config {
             dir: state_dir.join("vms"),
             agent: sandbox::find_agent()?,
+            relay: env::current_exe().map_err(Failure::unable)?,
             accel: self.accel,
             accel_memo: folders::accel_memo().unwrap_or_else(|_| state_dir.join("accel.json")),
             cold_boot: self.cold_boot,
             die_with_parent: vms == Vms::DieWithThisProcess,
         })?;
-        let sandboxes = QemuSandboxes::new(hypervisor, &state_dir.join("images"));
+        let sandboxes = QemuSandboxes::new(hypervisor, &state_dir.join("cache"), self.secrets()?);
         Ok(Arc::new(sandboxes.map_err(at(state_dir))?))
     }
 }

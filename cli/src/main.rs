@@ -5,12 +5,15 @@ mod connect;
 mod embedded;
 mod failure;
 mod folders;
+mod import;
 mod job_report;
+mod local;
 mod logging;
 mod machine;
 mod output;
 mod progress;
 mod signals;
+mod streams;
 mod table;
 
 use std::process::ExitCode;
@@ -57,6 +60,7 @@ mod tests {
             }
             command
                 .get_subcommands()
+                .filter(|it| !it.is_hide_set())
                 .for_each(|it| check(it, &format!("{path} {}", it.get_name())));
         }
         super::Arguments::command().debug_assert();

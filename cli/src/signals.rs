@@ -5,6 +5,11 @@ use tokio_util::sync::CancellationToken;
 
 use crate::failure::{Exit, Failure};
 
+/// Does `work` until either signal. It is then dropped, and so clears up after itself.
+pub(crate) async fn interruptible<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    stop_token()?.run_until_cancelled(work).await.unwrap_or_else(|| Err(Failure::interrupted()))
+}
+
 /// From now on, either signal cancels the token instead of ending the process.
 pub(crate) fn stop_token() -> Result<CancellationToken, Failure> {
     let mut interrupt = signal(SignalKind::interrupt()).map_err(Failure::unable)?;

@@ -7,7 +7,8 @@ use bucket_layout::head::Holder;
 use bucket_layout::job::Job;
 use bucket_layout::plan::{PlannedJob, Standing};
 use bucket_layout::report::{Status, Trouble};
-use bucket_layout::{JobId, LogId};
+use bucket_layout::tenant::Tenant;
+use bucket_layout::{JobId, LogId, Resources};
 use serde::Serialize;
 
 use crate::CellView;
@@ -59,6 +60,9 @@ impl CellView {
             return findings;
         };
         findings.extend(self.of_backlog(planned));
+        if planned.pause.is_on() && !planned.cancelled {
+            findings.push(finding("paused", format!("{} is paused", job.name), "`holdfast resume JOB` lets it go on"));
+        }
         let holders = self
             .plan
             .logs
@@ -193,28 +197,40 @@ impl CellView {
     }
 
     fn of_backlog(&self, planned: &PlannedJob) -> Vec<Finding> {
-        let name = &planned.job.name;
-        let largest = self.live_workers().map(|status| status.capacity).max();
         let stalled = planned.job.tasks.groups.iter().filter_map(|group| {
             let waiting =
                 Some((&planned.pool & &group.positions.clone().into()).len()).filter(|&n| n > 0)?;
-            let size = group.resources;
-            let Some(largest) = largest else { return self.live_head().map(|_| self.no_worker()) };
-            let tasks = if waiting == 1 {
-                "1 task needs".to_owned()
-            } else {
-                format!("{waiting} tasks each need")
-            };
-            let problem = format!(
-                "{name} waits: {tasks} {size}, which no worker has; the largest has {largest}"
-            );
-            let remedy = "start a larger worker (`run` takes --cpus and --memory too), or cancel the job and ask for less";
-            (!self.live_workers().any(|status| size.fits_in(status.capacity)))
-                .then(|| finding("stalled_backlog", problem, remedy))
+            if !self.has_live_worker() {
+                return self.live_head().map(|_| self.no_worker());
+            }
+            let (lack, remedy) = self.lack(&planned.job, group.resources, waiting)?;
+            Some(finding("stalled_backlog", format!("{} waits: {lack}", planned.job.name), remedy))
         });
         let mut stalled: Vec<_> = stalled.collect();
         stalled.dedup();
         stalled
+    }
+
+    /// Why no live worker can ever start a job's tasks of one size, and the remedy.
+    fn lack(&self, job: &Job, size: Resources, waiting: u64) -> Option<(String, &'static str)> {
+        let tenant = &job.terms.tenant;
+        let need = match waiting {
+            1 => format!("1 task needs {size}"),
+            _ => format!("{waiting} tasks each need {size}"),
+        };
+        let quota = self.plan.tenants.get(tenant).and_then(Tenant::quota);
+        let large_enough = self.live_workers().filter(|status| size.fits_in(status.capacity));
+        let lacking: Option<Vec<_>> = large_enough.map(|it| it.secrets.lacks(&job.terms)).collect();
+        if quota.is_some_and(|quota| !size.fits_in(quota)) {
+            Some((format!("{need}, more than the quota of tenant {tenant}"), "raise it with `holdfast tenant set`"))
+        } else if let Some(secret) = lacking?.first() {
+            let problem = format!("no worker that fits it grants the secret {secret} to tenant {tenant}");
+            Some((problem, "start a worker with `--secret TENANT:NAME` or `--secrets-dir`"))
+        } else {
+            let largest = self.live_workers().map(|status| status.capacity).max()?;
+            let remedy = "start a larger worker (`run` takes --cpus and --memory too), or cancel the job and ask for less";
+            Some((format!("{need}, which no worker has; the largest has {largest}"), remedy))
+        }
     }
 }
 
@@ -237,7 +253,7 @@ fn of_trouble(status: &Status, trouble: &Trouble) -> Finding {
         }
         Trouble::Fetch { .. } => (
             "stalled_backlog",
-            "check its disk and its credentials; if a blob is gone, cancel the job and submit it anew",
+            "check its disk, its --cache-size and its credentials; if a blob is gone, cancel the job and submit it anew",
         ),
         Trouble::LogDamaged(_) => ("damaged_log", RECOVER),
     };

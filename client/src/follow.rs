@@ -32,6 +32,23 @@ pub struct Progress {
     pub cell: Option<CellView>,
 }
 
+/// Tells the segments of a growing index from those that it has been shown before.
+#[derive(Debug, Default)]
+pub struct Unread(BTreeMap<LogId, Ranges>);
+
+impl Unread {
+    /// The segments that are new. The tally is still that of them all.
+    pub fn of(&mut self, index: &ResultIndex) -> ResultIndex {
+        let mut news = index.clone();
+        for (log, segments) in &mut news.segments {
+            let read = self.0.entry(*log).or_default();
+            *segments -= read;
+            *read |= segments;
+        }
+        news
+    }
+}
+
 /// Follows one job.
 pub struct Follower {
     client: Client,

@@ -1,19 +1,14 @@
-//! Finds jobs by name, cancels them, and reads their rows.
+//! Finds jobs by name, and cancels, pauses and resumes them.
 
 use std::collections::BTreeMap;
 
-use bucket_layout::job::{Job, JobRecord, ResultIndex, Stage};
+use bucket_layout::job::{Job, JobRecord, Pause, Stage};
 use bucket_layout::request::Request;
 use bucket_layout::store::When;
-use bucket_layout::{BucketError, Digest, Flaw, JobName, Versioned, keys};
-use bytes::Bytes;
-use futures::{Stream, StreamExt, stream};
-use reporter::{Log, Row};
+use bucket_layout::{JobName, Versioned, keys};
+use futures::{StreamExt, stream};
 
 use crate::{CONCURRENT_READS, CellView, Client, Error, MAX_TRIES, suggest, unless_conflict};
-
-/// Above what a sandbox keeps of one stream.
-const MAX_OUTPUT_BYTES: u64 = 256 << 20;
 
 impl Client {
     /// A submitted job's record.
@@ -39,24 +34,22 @@ impl Client {
     /// The jobs that a cell's plan has, and those that wait in its inbox, oldest first.
     pub async fn jobs_in_hand(&self, view: &CellView) -> Result<Vec<JobRecord>, Error> {
         let mut jobs = BTreeMap::new();
-        let mut note = |job: &Job, is_cancelled: bool| {
-            let new = || JobRecord {
-                job: job.clone(),
-                stage: Stage::Submitted,
-                write: self.surroundings.id(),
-            };
+        let mut note = |job: &Job, is_cancelled: bool, pause: Pause| {
+            let new = || JobRecord::new(job.clone(), Stage::Submitted, self.surroundings.id());
             let record = jobs.entry((job.submitted_at, job.id)).or_insert_with(new);
+            record.pause = record.pause.max(pause);
             if is_cancelled {
                 record.stage = Stage::Cancelled;
             }
         };
-        view.plan.jobs.values().for_each(|planned| note(&planned.job, planned.cancelled));
+        view.plan.jobs.values().for_each(|it| note(&it.job, it.cancelled, it.pause));
         let inbox = self.bucket.list(&keys::inbox(&view.name)).await?;
         let reads = inbox.iter().map(|listed| self.bucket.read::<Request>(&listed.key));
         for request in stream::iter(reads).buffered(CONCURRENT_READS).collect::<Vec<_>>().await {
             match request {
-                Ok(Some(Request::Submit(job))) => note(&job, false),
-                Ok(Some(Request::Cancel(job))) => note(&job, true),
+                Ok(Some(Request::Submit(job))) => note(&job, false, Pause::default()),
+                Ok(Some(Request::Cancel(job))) => note(&job, true, Pause::default()),
+                Ok(Some(Request::Pause(job, pause))) => note(&job, false, pause),
                 Err(error) if !error.is_flaw() => return Err(error.into()),
                 _ => {}
             }
@@ -66,57 +59,31 @@ impl Client {
 
     /// Asks that a job stop. Its tasks that have results keep them.
     pub async fn cancel(&self, name: &JobName) -> Result<JobRecord, Error> {
+        self.amend(name, |record| record.stage = Stage::Cancelled).await
+    }
+
+    /// Asks that a job start no more tasks, or that it do so again.
+    pub async fn set_paused(&self, name: &JobName, is_paused: bool) -> Result<JobRecord, Error> {
+        self.amend(name, |record| record.pause = record.pause.turned(is_paused)).await
+    }
+
+    async fn amend(&self, name: &JobName, edit: impl Fn(&mut JobRecord)) -> Result<JobRecord, Error> {
         for tries in 1..=MAX_TRIES {
-            let Versioned { record, version } = self.versioned_job(name).await?;
-            let cancelled =
-                JobRecord { stage: Stage::Cancelled, write: self.surroundings.id(), ..record };
-            let key = keys::job(name);
-            let when = When::Unchanged(version);
-            if record.stage == Stage::Cancelled
-                || unless_conflict(self.bucket.write(&key, &cancelled, when).await)?.is_some()
-            {
-                return self.tell_cell(&cancelled).await.map(|()| cancelled);
+            let Versioned { record: before, version } = self.versioned_job(name).await?;
+            let mut record = before.clone();
+            edit(&mut record);
+            let is_same = record == before;
+            record.write = self.surroundings.id();
+            let (key, when) = (keys::job(name), When::Unchanged(version));
+            if is_same || unless_conflict(self.bucket.write(&key, &record, when).await)?.is_some() {
+                return self.tell_cell(&record).await.map(|()| record);
             }
-            self.pause(tries).await;
+            self.back_off(tries).await;
         }
         Err(Error::Contended(format!("job {name}")))
     }
 
-    /// A job's rows in some segments, a segment at a time.
-    pub fn rows<'a>(
-        &'a self,
-        job: &'a Job,
-        index: &ResultIndex,
-    ) -> impl Stream<Item = Result<Vec<Row>, BucketError>> + use<'a> {
-        let segments = index
-            .segments
-            .iter()
-            .flat_map(|(&log, numbers)| numbers.iter().map(move |number| (log, number)));
-        let read = move |(id, number)| async move {
-            let log = Log { bucket: &self.bucket, cell: &job.cell, id };
-            let mut rows =
-                log.read_known(number).await?.rows().map_err(|flaw| flaw.at(&log.key(number)))?;
-            rows.retain(|row| row.job_id == job.id);
-            Ok(rows)
-        };
-        stream::iter(segments.collect::<Vec<_>>()).map(read).buffered(CONCURRENT_READS)
-    }
-
-    /// The exact bytes of a row's standard output and standard error.
-    pub async fn outputs(&self, row: &Row) -> Result<[Bytes; 2], BucketError> {
-        let read = async |text: &str, blob: Option<Digest>| {
-            let Some(digest) = blob else { return Ok(Bytes::copy_from_slice(text.as_bytes())) };
-            let key = keys::output(row.job_id, digest);
-            match self.bucket.get(&key, MAX_OUTPUT_BYTES).await? {
-                Some(object) if Digest::of(&object.bytes) == digest => Ok(object.bytes),
-                Some(_) => Err(Flaw::Checksum.at(&key)),
-                None => Err(Flaw::Missing.at(&key)),
-            }
-        };
-        Ok([read(&row.stdout, row.stdout_blob).await?, read(&row.stderr, row.stderr_blob).await?])
-    }
-
-    async fn versioned_job(&self, name: &JobName) -> Result<Versioned<JobRecord>, Error> {
+    pub(crate) async fn versioned_job(&self, name: &JobName) -> Result<Versioned<JobRecord>, Error> {
         let found = self.bucket.read_versioned::<JobRecord>(&keys::job(name)).await?;
         if let Some(found) = found.filter(|found| found.record.is_submitted()) {
             return Ok(found);

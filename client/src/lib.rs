@@ -2,21 +2,36 @@
 //!
 //! Nothing here needs a planner or a worker to be alive, and nothing lists the history of results.
 
+mod archive;
 mod cell_view;
 mod diagnose;
+mod download;
+mod draft;
 mod follow;
+mod import;
 pub mod job_file;
 mod jobs;
+mod live;
+mod parts;
+mod remove;
+mod retry;
+mod rows;
 mod submit;
-mod templates;
+mod template_names;
+mod tenants;
 
-use bucket_layout::{Bucket, BucketError, FleetId, Surroundings};
+use bucket_layout::keys::Key;
+use bucket_layout::store::{Object, When};
+use bucket_layout::{Bucket, BucketError, Flaw, FleetId, Record, Surroundings};
 
 pub use cell_view::{CellView, CellWatcher};
 pub use diagnose::Finding;
-pub use follow::{Follower, Progress};
-pub use submit::{Draft, Submission};
-pub use templates::{Published, TemplateFiles};
+pub use download::Downloaded;
+pub use draft::{Draft, Source};
+pub use follow::{Follower, Progress, Unread};
+pub use import::{Import, Step};
+pub use submit::Submission;
+pub use template_names::Published;
 
 /// Enough to hide a cloud's latency.
 const CONCURRENT_READS: usize = 16;
@@ -44,6 +59,12 @@ pub enum Error {
     /// The bucket failed.
     #[error(transparent)]
     Bucket(#[from] BucketError),
+    /// An image, a kernel or the inputs could not be packed.
+    #[error(transparent)]
+    Packing(#[from] templates::Error),
+    /// A task's files could not be written out. The text ends with a line of help.
+    #[error("{0}")]
+    Download(String),
     /// A local file could not be read or written.
     #[error("cannot use a temporary file: {0}\nhelp: check TMPDIR, and the space on its disk")]
     Scratch(#[from] std::io::Error),
@@ -59,8 +80,20 @@ impl From<job_file::InputError> for Error {
 }
 
 impl Client {
+    /// A record, and the condition on which to replace it. A damaged one reads as none, so that
+    /// writing it again mends it.
+    async fn read_to_replace<T: Record>(&self, key: &Key) -> Result<(Option<T>, When), BucketError> {
+        let Some(Object { bytes, version }) = self.bucket.get(key, T::MAX_BYTES).await? else {
+            return Ok((None, When::Absent));
+        };
+        match T::decode(&bytes) {
+            Err(flaw @ Flaw::NewerFormat { .. }) => Err(flaw.at(key)),
+            record => Ok((record.ok(), When::Unchanged(version))),
+        }
+    }
+
     /// Waits before another try at a compare-and-swap that lost.
-    async fn pause(&self, tries: u32) {
+    async fn back_off(&self, tries: u32) {
         let first = 2 * self.bucket.pace().rewrite;
         tokio::time::sleep(self.surroundings.back_off(tries, first, 16 * first)).await;
     }

@@ -3,79 +3,16 @@
 //! The record is staged first, which protects the blobs from collection. Then the task list is
 //! uploaded, the record is committed, and the cell is told. Users see only committed records.
 
-use std::io::BufWriter;
+use std::sync::Arc;
 
-use bucket_layout::job::{Job, JobRecord, Stage};
+use bucket_layout::job::{Inputs, Job, JobRecord, Stage, Templates};
 use bucket_layout::request::Request;
 use bucket_layout::store::When;
-use bucket_layout::task_list::{TaskList, WriteError, Writer};
 use bucket_layout::template::Template;
-use bucket_layout::{CellName, JobName, Resources, Task, TemplateName, Versioned, keys};
-use tempfile::NamedTempFile;
+use bucket_layout::{Blob, CellName, Record, Versioned, keys};
 use tokio::time::sleep;
 
-use crate::job_file::{InputError, JobFile};
-use crate::{Client, Error, MAX_TRIES, unless_conflict};
-
-/// A job whose every task has been read and checked. The bucket knows nothing of it yet.
-#[derive(Debug)]
-pub struct Draft {
-    /// Its name.
-    pub name: JobName,
-    /// Its template's name.
-    pub template: TemplateName,
-    /// Where that was written, for errors.
-    pub template_location: String,
-    /// Its tasks.
-    pub tasks: TaskList,
-    file: NamedTempFile,
-}
-
-impl Draft {
-    /// Reads a job file's tasks.
-    pub fn read(file: &JobFile) -> Result<Self, Error> {
-        let no_template = || Error::Input(format!("{}: no template", file.template_location()));
-        let template = file.template().ok_or_else(no_template)?;
-        let draft = Self::new(file.name().clone(), template.clone(), file.tasks()?)?;
-        Ok(Self { template_location: file.template_location(), ..draft })
-    }
-
-    /// Takes tasks from anywhere.
-    pub fn new(
-        name: JobName,
-        template: TemplateName,
-        tasks: impl IntoIterator<Item = Result<(Task, Resources), InputError>>,
-    ) -> Result<Self, Error> {
-        let explain = |error| match error {
-            WriteError::Io(error) => Error::Scratch(error),
-            WriteError::TooManySizes => Error::Input(format!("job {name}: {error}")),
-        };
-        let file = NamedTempFile::with_prefix("holdfast-tasks-")?;
-        let mut writer = Writer::new(BufWriter::new(file.as_file()));
-        for task in tasks {
-            let (task, resources) = task?;
-            writer.push(task, resources).map_err(explain)?;
-        }
-        let tasks = writer.finish().map_err(explain)?;
-        Ok(Self { template_location: format!("job {name}"), name, template, tasks, file })
-    }
-
-    /// Refuses a name that is taken by different work.
-    fn check_against(&self, template: &Template, existing: &Job) -> Result<(), Error> {
-        let differs = if existing.tasks.content != self.tasks.content {
-            "other tasks".to_owned()
-        } else if existing.template.digest() != template.digest() {
-            format!("another build of template {}", existing.template.name)
-        } else {
-            return Ok(());
-        };
-        let (name, when) = (&self.name, existing.submitted_at);
-        Err(Error::Input(format!(
-            "a job named {name} was submitted at {when:.0}, with {differs}\n\
-             help: give this one another name, such as with `--name {name}-2`"
-        )))
-    }
-}
+use crate::{Client, Draft, Error, MAX_TRIES, Source, unless_conflict};
 
 /// A job that is in the bucket.
 #[derive(Debug, Clone)]
@@ -89,14 +26,7 @@ pub struct Submission {
 impl Client {
     /// Does every check of [`Self::submit`], writes nothing, and returns the same job if it exists.
     pub async fn rehearse(&self, draft: &Draft) -> Result<Option<JobRecord>, Error> {
-        let template = self.template(&draft.template, &draft.template_location).await?;
-        let existing = self
-            .bucket
-            .read::<JobRecord>(&keys::job(&draft.name))
-            .await?
-            .filter(JobRecord::is_submitted);
-        existing.as_ref().map_or(Ok(()), |record| draft.check_against(&template, &record.job))?;
-        Ok(existing)
+        Ok(self.look_up(draft).await?.1.map(|it| it.record).filter(JobRecord::is_submitted))
     }
 
     /// Submits a job to a cell. Doing it again finishes whatever an interrupted try left undone.
@@ -106,18 +36,21 @@ impl Client {
                 self.tell_cell(&submission.record).await?;
                 return Ok(submission);
             }
-            self.pause(tries).await;
+            self.back_off(tries).await;
         }
         Err(Error::Contended(format!("job {}", draft.name)))
     }
 
     /// Asks a job's cell for what its record says, unless the job has finished.
     pub async fn tell_cell(&self, record: &JobRecord) -> Result<(), Error> {
-        let job = &record.job;
+        let job = Arc::new(record.job.clone());
         if !self.bucket.has(&keys::finished_job(&job.cell, job.id)).await? {
-            let request =
-                if record.stage == Stage::Cancelled { Request::Cancel } else { Request::Submit };
-            self.post(&job.cell, &request(job.clone().into())).await?;
+            let request = match record.stage {
+                Stage::Cancelled => Request::Cancel(job),
+                _ if record.pause != Default::default() => Request::Pause(job, record.pause),
+                _ => Request::Submit(job),
+            };
+            self.post(&record.job.cell, &request).await?;
         }
         Ok(())
     }
@@ -130,63 +63,117 @@ impl Client {
         Ok(())
     }
 
+    /// The inputs of a draft, which are uploaded unless the bucket has them.
+    pub async fn store_inputs(&self, draft: &Draft) -> Result<Option<Inputs>, Error> {
+        let Some(inputs) = &draft.inputs else { return Ok(None) };
+        let gone = || Error::Input("the job's inputs have gone\nhelp: submit its file anew".to_owned());
+        let part = self.store_part(inputs.part, async || inputs.file.as_ref().ok_or_else(gone)).await?;
+        Ok(Some(Inputs { part, places: inputs.places.clone() }))
+    }
+
+    /// The current build of a draft's template, if it names one.
+    pub async fn template_of(&self, draft: &Draft) -> Result<Option<Arc<Template>>, Error> {
+        let Source::Template(name) = &draft.source else { return Ok(None) };
+        let template = self.template(name, &draft.source_location).await?.template;
+        draft.check_command(None, &template.defaults).map(|()| Some(template))
+    }
+
+    /// The draft's template, and whatever has its name, unless that is in the way.
+    async fn look_up(
+        &self,
+        draft: &Draft,
+    ) -> Result<(Option<Arc<Template>>, Option<Versioned<JobRecord>>), Error> {
+        let (template, name) = (self.template_of(draft).await?, &draft.name);
+        let existing = self.bucket.read_versioned::<JobRecord>(&keys::job(name)).await?;
+        match existing.as_ref().map(|it| &it.record) {
+            Some(record) if record.is_submitted() => {
+                draft.check_against(template.as_ref().map(|it| it.digest()), &record.job)?
+            }
+            Some(record) if record.stage == Stage::Removing => {
+                return Err(Error::Input(format!(
+                    "job {name} is being removed\nhelp: if that was interrupted, run `holdfast remove {name}` again"
+                )));
+            }
+            _ => {}
+        }
+        Ok((template, existing))
+    }
+
     /// One try. None if it lost a race.
     async fn commit(&self, draft: &Draft, cell: &CellName) -> Result<Option<Submission>, Error> {
-        let template = self.template(&draft.template, &draft.template_location).await?;
-        let key = keys::job(&draft.name);
-        let existing = self.bucket.read_versioned::<JobRecord>(&key).await?;
+        let (template, existing) = self.look_up(draft).await?;
+        if let Some(Versioned { record, .. }) = existing.clone().filter(|it| it.record.is_submitted()) {
+            // A bucket that was restored from a backup may have the record and not the list.
+            let list = keys::task_list(&record.job);
+            if record.job.tasks.blob == draft.tasks.blob && !self.bucket.has(&list).await? {
+                self.bucket.put_file(&list, draft.file.path()).await?;
+            }
+            return Ok(Some(Submission { record, is_new: false }));
+        }
+        let (templates, catalogue) = match (&draft.source, template.clone()) {
+            (Source::Template(name), Some(template)) => {
+                (Templates::Named { name: name.clone(), template }, None)
+            }
+            (Source::Images(catalogue), _)
+                if draft.images().into_iter().all(|image| catalogue.images.contains_key(image)) =>
+            {
+                let bytes = catalogue.encode();
+                (Templates::Images(Blob::of(&bytes)), Some((catalogue, bytes)))
+            }
+            // It was there when its images would have been imported, and has been removed since.
+            _ => return Err(Error::Contended(format!("job {}", draft.name))),
+        };
         let job = Job {
             id: self.surroundings.id(),
             name: draft.name.clone(),
             cell: cell.clone(),
-            submitted_at: self.surroundings.now(),
-            template,
+            templates,
             tasks: draft.tasks.clone(),
+            inputs: self.store_inputs(draft).await?,
+            terms: draft.terms.clone(),
+            retry_of: draft.retry_of.clone(),
+            submitted_at: self.surroundings.now(),
         };
-        let is_twin = |other: &Job| {
-            (&other.cell, &other.template, &other.tasks) == (cell, &job.template, &job.tasks)
-        };
-        let staged = match existing {
-            Some(Versioned { record, .. }) if record.is_submitted() => {
-                draft.check_against(&job.template, &record.job)?;
-                // A bucket that was restored from a backup may have the record and not the list.
-                let list = keys::task_list(&record.job);
-                if record.job.tasks.blob == draft.tasks.blob && !self.bucket.has(&list).await? {
-                    self.bucket.put_file(&list, draft.file.path()).await?;
-                }
-                return Ok(Some(Submission { record, is_new: false }));
-            }
-            // Two submitters of one job help each other, rather than take turns starting over.
-            Some(staged)
-                if staged.record.stage == Stage::Staging && is_twin(&staged.record.job) =>
-            {
-                staged
-            }
-            other => {
-                let when = other.map_or(When::Absent, |other| When::Unchanged(other.version));
-                let record =
-                    JobRecord { job, stage: Stage::Staging, write: self.surroundings.id() };
-                let Some(version) = unless_conflict(self.bucket.write(&key, &record, when).await)?
-                else {
-                    return Ok(None);
-                };
-                Versioned { record, version }
-            }
+        let Some(Versioned { record, version }) = self.stage(job, existing).await? else {
+            return Ok(None);
         };
 
-        let job = staged.record.job;
+        let job = record.job;
         self.bucket.put_file(&keys::task_list(&job), draft.file.path()).await?;
+        if let (Templates::Images(blob), Some((catalogue, bytes))) = (&job.templates, catalogue) {
+            self.bucket.put(&keys::job_blob(&job, blob.digest), bytes, When::Always).await?;
+            self.hold(catalogue.parts()).await?;
+        }
+        self.hold(job.inputs.iter().map(|inputs| &inputs.part)).await?;
         // A build that was replaced before the record was staged may have been collected.
-        if self.template(&draft.template, &draft.template_location).await?.build
-            != job.template.build
-        {
+        if self.template_of(draft).await? != template {
             return Ok(None);
         }
         sleep(self.bucket.pace().rewrite).await;
-        let record = JobRecord { job, stage: Stage::Submitted, write: self.surroundings.id() };
-        let committed = unless_conflict(
-            self.bucket.write(&key, &record, When::Unchanged(staged.version)).await,
-        )?;
-        Ok(committed.map(|_| Submission { record, is_new: true }))
+        let record = JobRecord::new(job, Stage::Submitted, self.surroundings.id());
+        let committed = self.bucket.write(&keys::job(&draft.name), &record, When::Unchanged(version));
+        Ok(unless_conflict(committed.await)?.map(|_| Submission { record, is_new: true }))
+    }
+
+    async fn stage(
+        &self,
+        job: Job,
+        existing: Option<Versioned<JobRecord>>,
+    ) -> Result<Option<Versioned<JobRecord>>, Error> {
+        let is_twin = |other: &Job| {
+            *other == Job { id: other.id, submitted_at: other.submitted_at, ..job.clone() }
+        };
+        match existing {
+            // Two submitters of one job help each other, rather than take turns starting over.
+            Some(staged) if staged.record.stage == Stage::Staging && is_twin(&staged.record.job) => {
+                Ok(Some(staged))
+            }
+            other => {
+                let when = other.map_or(When::Absent, |other| When::Unchanged(other.version));
+                let record = JobRecord::new(job, Stage::Staging, self.surroundings.id());
+                let written = self.bucket.write(&keys::job(&record.job.name), &record, when).await;
+                Ok(unless_conflict(written)?.map(|version| Versioned { record, version }))
+            }
+        }
     }
 }

@@ -36,6 +36,7 @@ use bucket_layout::{Bucket, BucketError, CellName, JobId, Resources, Surrounding
 pub use daemon::run;
 pub use disk::{Disk, LocalDisk};
 pub use qemu::QemuSandboxes;
+pub use reconcile::read_ending;
 pub use sandbox::{Ending, RunError};
 pub use sandboxes::{Attachment, Exit, Launch, Output, Sandboxes};
 pub use secrets::{SecretError, Secrets};

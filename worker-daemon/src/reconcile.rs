@@ -26,6 +26,7 @@ use crate::daemon::Daemon;
 use crate::state::{Entry, Event, State};
 use crate::{Exit, WorkerError};
 use bench::Bench;
+pub use conclude::read_ending;
 use conclude::{Conclusion, conclude};
 use lists::{Fetched, Lists};
 use supply::Supply;

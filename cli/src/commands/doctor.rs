@@ -1,22 +1,22 @@
 //! `holdfast doctor`.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::time::Duration;
 
 use bucket_layout::store::probe;
 use bucket_layout::template::Template;
-use bucket_layout::{BucketError, Cpus, Mebibytes, Resources, Surroundings, Task, keys};
+use bucket_layout::{BucketError, Cpus, Mebibytes, Resources, Surroundings, Task, TemplateName, Terms, keys};
 use client::Client;
-use sandbox::Qemu;
+use sandbox::{Collect, Qemu, Safeguard, Weakness};
 use serde::Serialize;
-use tokio_util::sync::CancellationToken;
-use worker_daemon::Sandboxes;
+use worker_daemon::Launch;
 
 use crate::connect::Globals;
 use crate::failure::{Exit, Failure, Outcome};
 use crate::folders;
-use crate::machine::{Machine, Vms};
+use crate::local::Local;
+use crate::machine::Machine;
+use crate::streams::{Sink, Streams};
 use crate::output::{self, harmless};
 
 const TRIAL_SIZE: Resources = Resources { cpus: Cpus(1), memory: Mebibytes(256) };
@@ -62,6 +62,10 @@ pub(super) async fn run(globals: &Globals) -> Outcome {
     tell("kernel", kernel())?;
     tell("image tools", Ok(image_tools()))?;
     tell("bucket", bucket(globals).await)?;
+    for Safeguard { name, state } in sandbox::confinement() {
+        let weak = |it: Weakness| (State::Warning, format!("{}\nhelp: {}", it.what, it.remedy));
+        tell(name, Ok(state.map_or_else(weak, |detail| (State::Ok, detail))))?;
+    }
     if qemu == State::Ok && agent == State::Ok {
         tell("acceleration", acceleration(globals).await)?;
     }
@@ -103,20 +107,12 @@ fn kernel() -> Result<Found, Failure> {
 }
 
 fn image_tools() -> Found {
-    let tools = [("mkfs.erofs", "erofs-utils"), ("mmdebstrap", "mmdebstrap")];
-    let missing = tools.into_iter().filter(|(program, _)| which::which(program).is_err());
-    match missing.unzip::<_, _, Vec<_>, Vec<_>>() {
-        (programs, _) if programs.is_empty() => {
-            (State::Ok, "mkfs.erofs and mmdebstrap are on PATH".to_owned())
+    match which::which("mmdebstrap") {
+        Ok(path) => (State::Ok, path.display().to_string()),
+        Err(_) => {
+            let text = "only `--from debian:…` needs mmdebstrap\nhelp: apt-get install mmdebstrap";
+            (State::Warning, text.to_owned())
         }
-        (programs, packages) => (
-            State::Warning,
-            format!(
-                "only `template build` needs {}\nhelp: apt-get install {}",
-                programs.join(" and "),
-                packages.join(" ")
-            ),
-        ),
     }
 }
 
@@ -135,34 +131,23 @@ async fn bucket(globals: &Globals) -> Result<Found, Failure> {
 
 /// Boots the bucket's smallest template, as a worker would. Only that proves anything.
 async fn acceleration(globals: &Globals) -> Result<Found, Failure> {
-    let Some((client, template)) = smallest_template(globals).await else {
+    let Some((client, name, template)) = smallest_template(globals).await else {
         return Ok(match File::options().read(true).write(true).open("/dev/kvm") {
             Ok(_) => (State::Warning, "/dev/kvm opens, but only a boot proves it\nhelp: build a template, and run this again".to_owned()),
             Err(error) => (State::Warning, format!("cannot open /dev/kvm ({error}), so VMs are emulated\nhelp: {ENABLE_KVM}")),
         });
     };
-    let scratch = folders::scratch()?;
-    let sandboxes = Machine::for_one_boot().sandboxes(scratch.path(), Vms::DieWithThisProcess)?;
-    sandboxes.fetch(&template, &client.bucket).await.map_err(Failure::unable)?;
     // That the guest finds no such program shows that it booted, whatever the image holds.
-    let (command, timeout) = (vec!["/holdfast-doctor".to_owned()], Duration::from_secs(60));
-    let task = Task {
-        index: 0,
-        id: String::new(),
-        command,
-        env: BTreeMap::new(),
-        stdin: String::new(),
-        files: BTreeMap::new(),
-        timeout,
+    let (entrypoint, timeout) = (Some(vec!["/holdfast-doctor".to_owned()]), Duration::from_secs(60));
+    let task = Task { entrypoint, disk: TRIAL_SIZE.memory, timeout, ..Task::default() };
+    let (template, terms) = (template.into(), Terms::default());
+    let launch = Launch { template, resources: TRIAL_SIZE, task, terms, inputs: None };
+    let accel = |end: Result<worker_daemon::Exit, _>| {
+        let no_boot = |error| Failure::unable(format_args!("template {name} does not boot: {error}"));
+        Ok(end.map_err(no_boot)?.accel)
     };
-    let (id, name) = (client.surroundings.id(), &template.name);
-    let exit = sandboxes.run(id, &template, TRIAL_SIZE, task, CancellationToken::new()).await;
-    let _ = sandboxes.release(id).await;
-    match exit
-        .map_err(|error| Failure::unable(format_args!("template {name} does not boot: {error}")))?
-        .accel
-        .as_str()
-    {
+    let (local, streams) = (Local::open(&client, &Machine::default())?, Streams::new(Sink::Progress));
+    match local.run(launch, Collect::Nothing, streams, accel).await?.as_str() {
         "kvm" => Ok((State::Ok, format!("template {name} boots under KVM"))),
         _ => Ok((
             State::Warning,
@@ -171,12 +156,9 @@ async fn acceleration(globals: &Globals) -> Result<Found, Failure> {
     }
 }
 
-async fn smallest_template(globals: &Globals) -> Option<(Client, Template)> {
+async fn smallest_template(globals: &Globals) -> Option<(Client, TemplateName, Template)> {
     let client = globals.client().await.ok()?;
-    let mut templates = Vec::new();
-    for name in client.template_names().await.ok()?.iter().filter_map(|name| name.parse().ok()) {
-        templates.extend(client.template(&name, "doctor").await.ok());
-    }
-    let smallest = templates.into_iter().min_by_key(|template| template.image.bytes)?;
-    Some((client, Template { warm: None, ..smallest }))
+    let templates = client.templates().await.ok()?;
+    let (name, smallest) = templates.into_iter().min_by_key(|(_, build)| build.template.bytes())?;
+    Some((client, name, Template { warm: None, ..Template::clone(&smallest.template) }))
 }

@@ -1,14 +1,15 @@
 //! `holdfast results`.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::pin::pin;
 use std::time::Duration;
 
 use bucket_layout::JobName;
-use bucket_layout::job::{Job, Outcome as TaskOutcome, ResultIndex};
-use client::Client;
+use bucket_layout::job::Outcome as TaskOutcome;
+use client::Unread;
 use futures::TryStreamExt;
 use reporter::Row;
+use serde::Serialize;
 
 use super::wait::Looks;
 use crate::connect::Globals;
@@ -34,25 +35,34 @@ pub(crate) struct Results {
     /// Only the tasks that did not succeed
     #[arg(long)]
     failed: bool,
+    /// Also the attempts that were retried, lost or superseded
+    #[arg(long, conflicts_with = "follow")]
+    all_attempts: bool,
 }
 
 impl Results {
     pub(super) async fn run(self, globals: &Globals) -> Outcome {
         let client = globals.client().await?;
         let job = client.job(&self.job).await?.job;
-        let table = (!globals.json)
-            .then(|| Table::new(["TASK", "OUTCOME", "EXIT", "TIME", "WORKER", "LAST LINE"]));
-        let mut printer = Printer { table, only_failed: self.failed, rows: Vec::new(), bytes: 0 };
-        let (mut looks, mut printed) = (Looks::new(&client, &job), BTreeMap::new());
+        let header = ["TASK", "OUTCOME", "EXIT", "TIME", "WORKER", "LAST LINE"];
+        let table = (!globals.json).then(|| Table::new(header));
+        let mut printer = Printer { table, wanted: &self, lines: Vec::new(), bytes: 0 };
+        if self.all_attempts {
+            let (mut files, mut seen) = (pin!(client.attempts(&job).await?), BTreeSet::new());
+            while let Some(mut attempts) = files.try_next().await? {
+                attempts.retain(|attempt| seen.insert(attempt.row.sandbox_id));
+                printer.add(attempts.into_iter().map(|it| (it.row, Some(it.superseded))))?;
+            }
+        }
+        let (mut looks, mut unread) = (Looks::new(&client, &job), Unread::default());
         loop {
             let progress = looks.next().await?;
-            let (done, mut news) = (progress.results.tally.total(), progress.results);
-            for (log, segments) in &mut news.segments {
-                let printed = printed.entry(*log).or_default();
-                *segments -= printed;
-                *printed |= segments;
+            let mut segments = pin!(client.rows(&job, &unread.of(&progress.results)));
+            while let Some(rows) = segments.try_next().await? {
+                printer.add(rows.into_iter().map(|row| (row, None)))?;
             }
-            printer.print(&client, &job, &news).await?;
+            printer.flush()?;
+            let done = progress.results.tally.total();
             if progress.is_complete {
                 return Ok(Exit::Done);
             } else if !self.follow {
@@ -66,49 +76,55 @@ impl Results {
     }
 }
 
-struct Printer {
+struct Printer<'a> {
     /// None for JSON.
     table: Option<Table<6>>,
-    only_failed: bool,
-    rows: Vec<Row>,
+    wanted: &'a Results,
+    /// With, for an attempt that is not the result, whether it was superseded.
+    lines: Vec<(Row, Option<bool>)>,
     bytes: usize,
 }
 
-impl Printer {
-    async fn print(
-        &mut self,
-        client: &Client,
-        job: &Job,
-        index: &ResultIndex,
-    ) -> Result<(), Failure> {
-        let mut segments = pin!(client.rows(job, index));
-        while let Some(mut rows) = segments.try_next().await? {
-            rows.retain(|row| !self.only_failed || row.outcome != TaskOutcome::Succeeded);
-            self.bytes += rows
-                .iter()
-                .map(|row| ROW_BYTES + row.stdout.len() + row.stderr.len())
-                .sum::<usize>();
-            self.rows.append(&mut rows);
-            if self.bytes >= MAX_SORTED_BYTES {
-                self.flush()?;
-            }
+/// A line of `--all-attempts --json`.
+#[derive(Serialize)]
+struct AnyAttempt {
+    #[serde(flatten)]
+    row: Row,
+    accepted: bool,
+    superseded: bool,
+}
+
+impl Printer<'_> {
+    fn add(&mut self, lines: impl Iterator<Item = (Row, Option<bool>)>) -> Result<(), Failure> {
+        for line in lines.filter(|(row, _)| !self.wanted.failed || row.outcome != TaskOutcome::Succeeded) {
+            self.bytes += ROW_BYTES + line.0.stdout.len() + line.0.stderr.len();
+            self.lines.push(line);
         }
-        self.flush()
+        if self.bytes >= MAX_SORTED_BYTES { self.flush() } else { Ok(()) }
     }
 
     fn flush(&mut self) -> Result<(), Failure> {
-        self.rows.sort_unstable_by_key(|row| row.task_index);
+        self.lines.sort_unstable_by_key(|(row, other)| (row.task_index, other.is_none(), row.attempt));
         self.bytes = 0;
-        let mut rows = self.rows.drain(..);
+        let (mut lines, is_all) = (self.lines.drain(..), self.wanted.all_attempts);
         let Some(table) = &mut self.table else {
-            return rows.try_for_each(|row| output::json(&row));
+            return lines.try_for_each(|(row, other)| match is_all {
+                true => output::json(&AnyAttempt { row, accepted: other.is_none(), superseded: other == Some(true) }),
+                false => output::json(&row),
+            });
         };
-        for row in rows {
+        for (row, other) in lines {
+            let outcome = match other {
+                _ if !is_all => row.outcome.to_string(),
+                None => format!("{} (attempt {}, the result)", row.outcome, row.attempt),
+                Some(true) => format!("{} (attempt {}, superseded)", row.outcome, row.attempt),
+                Some(false) => format!("{} (attempt {})", row.outcome, row.attempt),
+            };
             let (time, gist) =
                 (row.duration_ms.map(Duration::from_millis).map(output::span), gist(&row));
             table.push([
                 row.task,
-                row.outcome.to_string(),
+                outcome,
                 or_dash(row.exit_code),
                 or_dash(time),
                 or_dash(row.worker),

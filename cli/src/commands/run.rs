@@ -3,15 +3,16 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use client::Follower;
+use client::{Client, Draft, Follower};
 
-use super::submit::{Submit, describe};
+use super::only::Only;
+use super::submit::{Submit, connect, describe};
 use super::wait::Terms;
 use crate::connect::Globals;
 use crate::embedded::Seat;
 use crate::failure::{Exit, Failure, Outcome};
 use crate::machine::Machine;
-use crate::{output, signals};
+use crate::{folders, output, signals};
 
 /// That a cell has no planner or worker is not worth a warning while its own are starting.
 const START_UP: Duration = Duration::from_secs(3);
@@ -20,6 +21,15 @@ const START_UP: Duration = Duration::from_secs(3);
 pub(crate) struct Run {
     #[command(flatten)]
     submit: Submit,
+    #[command(flatten)]
+    only: Only,
+    #[command(flatten)]
+    here: Here,
+}
+
+/// How to wait for a job, and how to run it if nobody else does.
+#[derive(clap::Args)]
+pub(super) struct Here {
     #[command(flatten)]
     terms: Terms,
     #[command(flatten, next_help_heading = "Options of its own worker, if it starts one")]
@@ -31,33 +41,65 @@ impl Run {
         if self.submit.dry_run {
             return self.submit.run(globals).await;
         }
-        let (client, draft) = self.submit.prepare(globals).await?;
+        let file = self.submit.load(self.only.task.clone())?;
+        let draft = Draft::read(&file, folders::cache)?;
+        let client = connect(globals, &draft).await?;
+        if self.only.task.is_some() {
+            let only = self.only.run(globals, &client, draft, (&self.submit, &file), &self.here.machine);
+            return signals::interruptible(only).await;
+        }
+        let import = async |draft: &mut Draft| self.submit.import(&client, &file, draft).await;
+        self.here.run(globals, &client, draft, import).await
+    }
+}
+
+impl Here {
+    /// `import` completes the draft, if it is a new job.
+    pub(super) async fn run(
+        &self,
+        globals: &Globals,
+        client: &Client,
+        mut draft: Draft,
+        import: impl AsyncFnOnce(&mut Draft) -> Result<(), Failure>,
+    ) -> Outcome {
         let existing = client.rehearse(&draft).await?;
         let is_over = match &existing {
-            Some(record) => Follower::new(&client, &record.job).look().await?.finished_at.is_some(),
+            Some(record) => Follower::new(client, &record.job).look().await?.finished_at.is_some(),
             None => false,
         };
         // Before the submit, so that a machine with no QEMU leaves no job behind.
         let cell = existing.as_ref().map_or(&globals.cell, |record| &record.job.cell);
         let mut seat =
-            Seat::new(&client, &globals.location()?, cell, &self.machine)?.filter(|_| !is_over);
+            Seat::new(client, &globals.location()?, cell, &self.machine)?.filter(|_| !is_over);
         let embedded = match &mut seat {
             Some(seat) => seat.try_take().await?,
             None => None,
         };
+        if embedded.is_some() {
+            self.machine.check_secrets(&draft.terms)?;
+        }
 
-        let submission = client.submit(&draft, &globals.cell).await?;
+        let stop = signals::stop_token()?;
+        let submit = async {
+            if existing.is_none() {
+                import(&mut draft).await?;
+            }
+            Ok::<_, Failure>(client.submit(&draft, &globals.cell).await?)
+        };
+        let submission = stop.run_until_cancelled(submit).await.ok_or_else(Failure::interrupted)??;
+        // Its packed inputs may be large.
+        drop(draft);
         output::note(describe(&submission));
         if seat.as_ref().is_some_and(Seat::is_taken) {
             output::note("another `holdfast run` is using this cell; this one goes next");
         }
-        let (job, stop) = (&submission.record.job, signals::stop_token()?);
+        let job = &submission.record.job;
         let patience = if embedded.is_some() || seat.as_ref().is_some_and(Seat::is_taken) {
             START_UP
         } else {
             Duration::ZERO
         };
-        let mut waiting = pin!(stop.run_until_cancelled(self.terms.wait(&client, job, patience)));
+        let mut waiting = pin!(stop.run_until_cancelled(self.terms.wait(client, job, patience)));
         let is_embedded = embedded.is_some();
         let progress = match (embedded, seat) {
             (Some(embedded), _) => embedded.serve(job.id, waiting).await?,

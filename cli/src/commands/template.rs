@@ -1,88 +1,114 @@
 //! `holdfast template`.
 
-use std::path::PathBuf;
+mod build;
 
+use bucket_layout::template::{Build, Defaults};
 use bucket_layout::{Mebibytes, TemplateName};
-use client::{Published, TemplateFiles};
-use serde_json::json;
-use templates::{KernelSource, Source};
+use serde_json::{Value, json};
 
 use crate::connect::Globals;
 use crate::failure::{Exit, Failure, Outcome};
-use crate::{folders, output, signals};
-
-/// Linux refuses a longer argument, and the line is one argument of a shell.
-const MAX_WARM_BYTES: usize = 128 << 10;
+use crate::output::{self, harmless};
+use crate::signals;
+use crate::table::Table;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Template {
-    /// Pack a root file system and a kernel, and put them into the bucket
-    Build(Build),
-}
-
-#[derive(clap::Args)]
-pub(crate) struct Build {
-    /// What job files will call it
-    name: TemplateName,
-    /// A folder, a tar file, or packages such as debian:python3,git
-    #[arg(long, value_name = "SOURCE")]
-    from: String,
-    /// A shell line that each worker runs once, before it takes the snapshot
-    #[arg(long, value_name = "LINE")]
-    warm: Option<String>,
-    /// A kernel's .deb package, or its image with its modules [default: the distribution's]
-    #[arg(long, value_name = "PATH")]
-    kernel: Option<PathBuf>,
+    /// Pack an image or a root file system with a kernel, and put them into the bucket
+    Build(build::Build),
+    /// List the templates
+    List,
+    /// Show what a template is made of, and how its tasks start
+    Show {
+        /// The template's name
+        name: TemplateName,
+    },
+    /// Free a template's name, and the layers that nothing else uses
+    Remove {
+        /// The template's name
+        name: TemplateName,
+    },
 }
 
 impl Template {
     pub(super) async fn run(self, globals: &Globals) -> Outcome {
-        let Self::Build(Build { name, from, warm, kernel }) = self;
-        let source = Source::parse(&from)?;
-        let warm = warm.filter(|line| !line.trim().is_empty());
-        if warm.as_ref().is_some_and(|line| line.len() >= MAX_WARM_BYTES) {
-            return Err(Failure::bad_input(
-                "the --warm line is over 128 KiB\nhelp: put a script into the image",
-            ));
-        }
-        let client = globals.founding_client().await?;
-
-        // Ctrl-C also reaches the tools that do the work, so this ends soon and clears its scratch.
-        let (stop, scratch, kernels) =
-            (signals::stop_token()?, folders::scratch()?, folders::kernels()?);
-        let image = scratch.path().join("image.erofs");
-        let built = tokio::task::block_in_place(|| {
-            let kernel = templates::prepare_kernel(
-                &kernel.map_or(KernelSource::Distribution, KernelSource::Path),
-                &kernels,
-            )?;
-            templates::build_image(&source, &image).map(|()| kernel)
-        });
-        let publish = async {
-            let kernel = built?;
-            let files =
-                TemplateFiles { image: &image, kernel: &kernel.kernel, modules: &kernel.modules };
-            Ok::<_, Failure>((client.publish_template(&name, files, warm).await?, kernel.release))
-        };
-        let Some(published) = stop.run_until_cancelled(publish).await else {
-            return Err(Failure::new(Exit::Interrupted, "interrupted"));
-        };
-
-        let (Published { template, is_new }, release) = published?;
-        let (digest, bytes) = (template.digest(), template.image.bytes);
-        if globals.json {
-            output::json(
-                &json!({ "template": name, "template_digest": digest, "image_bytes": bytes, "kernel": release, "new": is_new }),
-            )?;
-        } else {
-            let (size, verb) = (
-                Mebibytes(bytes.div_ceil(1 << 20) as u32),
-                if is_new { "built" } else { "unchanged" },
-            );
-            output::line(format_args!(
-                "template {name} is {verb}: {size}, kernel {release}, digest {digest:.12}"
-            ))?;
+        match self {
+            Self::Build(build) => signals::interruptible(build.run(globals)).await?,
+            Self::List => list(globals).await?,
+            Self::Show { name } => {
+                let build = globals.client().await?.template(&name, "cannot show it").await?;
+                if globals.json { output::json(&describe(&name, &build))? } else { show(&name, &build)? }
+            }
+            Self::Remove { name } => {
+                globals.client().await?.remove_template(&name).await?;
+                if globals.json {
+                    output::json(&json!({ "template": name, "removed": true }))?;
+                } else {
+                    output::line(format_args!("removed template {name}"))?;
+                }
+            }
         }
         Ok(Exit::Done)
     }
+}
+
+async fn list(globals: &Globals) -> Result<(), Failure> {
+    let is_new_user = globals.is_default_bucket() && globals.is_missing_folder()?;
+    let templates = if is_new_user { Vec::new() } else { globals.client().await?.templates().await? };
+    if templates.is_empty() {
+        output::note("no templates yet; make one with `holdfast template build`");
+    }
+    let mut table = Table::new(["TEMPLATE", "SIZE", "BUILT", "DIGEST", "FROM"]);
+    for (name, build @ Build { template, built_at }) in templates.iter().map(|(name, it)| (name, it)) {
+        if globals.json {
+            output::json(&describe(name, build))?;
+        } else {
+            let (size, digest) = (Mebibytes::covering(template.bytes()), template.digest());
+            let (built, digest) = (format!("{built_at:.0}"), format!("{digest:.12}"));
+            table.push([name.to_string(), size.to_string(), built, digest, template.origin.clone()])?;
+        }
+    }
+    table.flush()
+}
+
+fn describe(name: &TemplateName, Build { template, built_at }: &Build) -> Value {
+    let Defaults { env, workdir, user, entrypoint, command } = &template.defaults;
+    let layers = template.layers.iter().map(|it| json!({ "digest": it.blob.digest, "bytes": it.blob.bytes }));
+    json!({
+        "template": name,
+        "template_digest": template.digest(),
+        "from": template.origin,
+        "built_at": built_at,
+        "image_bytes": template.bytes(),
+        "layers": layers.collect::<Vec<_>>(),
+        "kernel": template.kernel.release,
+        "env": env,
+        "workdir": workdir,
+        "user": user,
+        "entrypoint": entrypoint,
+        "command": command,
+        "warm": template.warm,
+    })
+}
+
+fn show(name: &TemplateName, Build { template, built_at }: &Build) -> Result<(), Failure> {
+    let Defaults { env, workdir, user, entrypoint, command } = &template.defaults;
+    let words = |words: &[String]| (!words.is_empty()).then(|| json!(words).to_string());
+    let (size, layers) = (Mebibytes::covering(template.bytes()), template.layers.len() as u64);
+    let facts = [
+        ("template", Some(name.to_string())),
+        ("from", Some(template.origin.clone())),
+        ("built", Some(format!("{built_at:.0}"))),
+        ("digest", Some(template.digest().to_string())),
+        ("size", Some(format!("{size} in {}", output::count(layers, "layer")))),
+        ("kernel", Some(template.kernel.release.clone())),
+        ("user", user.clone()),
+        ("workdir", workdir.clone()),
+        ("entrypoint", words(entrypoint)),
+        ("command", words(command)),
+        ("warm", template.warm.clone()),
+    ];
+    let env = env.iter().map(|(name, value)| ("env", Some(format!("{name}={value}"))));
+    let mut facts = facts.into_iter().chain(env).filter_map(|(label, fact)| Some((label, fact?)));
+    facts.try_for_each(|(label, fact)| output::line(format_args!("{label:11} {}", harmless(&fact))))
 }

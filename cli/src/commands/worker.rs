@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use bucket_layout::{Mebibytes, Surroundings, WorkerName};
-use worker_daemon::Config;
 
 use crate::connect::Globals;
 use crate::failure::{Exit, Failure, Outcome};
@@ -36,14 +35,8 @@ impl Worker {
             )));
         };
         let sandboxes = machine.sandboxes(&state_dir, Vms::OutliveThisProcess)?;
-        let config = Config {
-            cell: globals.cell.clone(),
-            name,
-            capacity: machine.capacity(),
-            max_spool_bytes: spool_size
-                .map_or(Config::DEFAULT_MAX_SPOOL_BYTES, |size| u64::from(size.0) << 20),
-            embedded_for: None,
-        };
+        let mut config = machine.config(&globals.cell, name, &state_dir)?;
+        config.max_spool_bytes = spool_size.map_or(config.max_spool_bytes, Mebibytes::bytes);
         tracing::info!(
             "{} offers {} to cell {} of {bucket}",
             config.name,

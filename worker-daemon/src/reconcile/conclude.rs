@@ -70,7 +70,8 @@ pub(super) fn conclude(
     Conclusion::Report { entry: entry.into(), outputs: outputs.into() }
 }
 
-fn read_ending(ending: &Ending) -> (Outcome, Option<i32>, Option<String>) {
+/// The outcome, the exit code and the reason that a result has for an ending.
+pub fn read_ending(ending: &Ending) -> (Outcome, Option<i32>, Option<String>) {
     let reason = Some(ending.to_string());
     match *ending {
         Ending::Exited(0) => (Outcome::Succeeded, Some(0), None),

@@ -1,0 +1,83 @@
+//! `holdfast run --only`.
+
+use std::path::PathBuf;
+
+use bucket_layout::job::{Job, JobRecord};
+use bucket_layout::keys;
+use client::job_file::JobFile;
+use client::{Client, Downloaded, Draft, Source};
+use sandbox::Collect;
+use serde_json::json;
+use worker_daemon::{Ending, Launch};
+
+use super::download;
+use super::submit::Submit;
+use crate::connect::Globals;
+use crate::failure::{Exit, Failure, Outcome};
+use crate::local::Local;
+use crate::machine::Machine;
+use crate::output;
+use crate::streams::{Sink, Streams};
+
+#[derive(clap::Args)]
+pub(super) struct Only {
+    /// Run just this task, on this machine, and show its output; no result is recorded
+    #[arg(long = "only", value_name = "TASK", conflicts_with_all = ["dry_run", "timeout"])]
+    pub(super) task: Option<String>,
+    /// With --only: write the task's `outputs` into a folder here
+    #[arg(long, value_name = "DIR", requires = "task")]
+    to: Option<PathBuf>,
+}
+
+impl Only {
+    /// The draft holds only that task.
+    pub(super) async fn run(
+        &self,
+        globals: &Globals,
+        client: &Client,
+        mut draft: Draft,
+        (submit, file): (&Submit, &JobFile),
+        machine: &Machine,
+    ) -> Outcome {
+        machine.check_secrets(&draft.terms)?;
+        let local = Local::open(client, machine)?;
+        if let (Source::Images(catalogue), Some(job)) = (&mut draft.source, submitted(client, file).await) {
+            *catalogue = client.bucket.catalogue(&job).await?;
+        }
+        submit.import(client, file, &mut draft).await?;
+        let (task, resources) = draft.first_task()?;
+        let template = match &draft.source {
+            Source::Template(_) => client.template_of(&draft).await?,
+            Source::Images(catalogue) => catalogue.get(task.image.as_deref()).cloned(),
+        };
+        let template = template.ok_or_else(|| Failure::unable("the task's image was not imported"))?;
+
+        let (id, wants_files) = (task.id.clone(), self.to.is_some() && !task.outputs.is_empty());
+        let collect = if wants_files { Collect::Globs(task.outputs.clone()) } else { Collect::Nothing };
+        let (terms, inputs) = (draft.terms.clone(), client.store_inputs(&draft).await?);
+        let launch = Launch { template, resources, task, terms, inputs };
+        let streams = Streams::new(if globals.json { Sink::Progress } else { Sink::Apart });
+        let conclude = |end: Result<worker_daemon::Exit, _>| {
+            let exit = end.map_err(|error| Failure::unable(format_args!("task `{id}` did not run: {error}")))?;
+            if let Some((files, to)) = exit.files.as_ref().zip(self.to.as_ref()) {
+                let downloaded = Downloaded::unpack(&files.path, &id, to)?;
+                output::note(download::describe(&downloaded));
+            }
+            exit.files_trouble.inspect(|trouble| tracing::warn!("{trouble}"));
+            let (outcome, exit_code, reason) = worker_daemon::read_ending(&exit.ending);
+            if globals.json {
+                output::json(&json!({ "job": draft.name, "task": id, "outcome": outcome, "exit_code": exit_code, "reason": reason }))?;
+            } else {
+                output::note(format_args!("{id}: {outcome} in {}; {}", output::span(exit.duration), exit.ending));
+            }
+            Ok(if exit.ending == Ending::Exited(0) { Exit::Done } else { Exit::No })
+        };
+        local.run(launch, collect, streams, conclude).await
+    }
+}
+
+/// The job of that name, whose pinned images make this a true rerun.
+async fn submitted(client: &Client, file: &JobFile) -> Option<Job> {
+    let record = client.bucket.read::<JobRecord>(&keys::job(file.name())).await.ok()??;
+    record.is_submitted().then_some(record.job)
+}

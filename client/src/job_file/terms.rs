@@ -15,9 +15,6 @@ const MAX_RETRIES: u32 = 100;
 /// Output is searched for the value of each.
 const MAX_SECRETS: usize = 64;
 
-/// The rules travel in the plan, and every connection is checked against them.
-const MAX_NETWORK_RULES: usize = 1000;
-
 const NETWORK_FORMS: &str = r#"write "none", "public" or { allow = ["example.org:443"] }"#;
 
 pub(super) fn read(document: &Document<'_>) -> Result<Terms, InputError> {
@@ -47,7 +44,7 @@ fn network(document: &Document<'_>) -> Result<Vec<String>, InputError> {
         let cause = format!("unknown key {} in `network`", quote(key.get_ref()));
         return Err(document.place(key).error(cause, NETWORK_FORMS));
     }
-    let rules = document.items("allow", table.get("allow"), MAX_NETWORK_RULES)?;
+    let rules = document.items("allow", table.get("allow"), network::MAX_RULES)?;
     rules.iter().map(|rule| document.constant("network", rule, values::network_rule)).collect()
 }
 

@@ -101,11 +101,11 @@ pub(super) fn output(text: String) -> Result<String, Problem> {
 }
 
 pub(super) fn network_rule(text: String) -> Result<String, Problem> {
-    if text.trim().is_empty() {
-        let help = "name a host or a range, such as \"example.org:443\" or \"192.0.2.0/24\"";
-        return Err(Problem::new("a network rule is empty", help));
+    let help = "a rule looks like \"example.org:443\", \"*.example.org\" or \"192.0.2.0/24\"";
+    match text.parse::<network::Rule>() {
+        Ok(rule) => Ok(rule.to_string()),
+        Err(error) => Err(Problem::new(error.to_string(), help)),
     }
-    Ok(text)
 }
 
 pub(super) fn program(text: String) -> Result<String, Problem> {

@@ -47,6 +47,14 @@ pub(super) fn find(
     let Some(best) = candidates.iter().min_by_key(rank) else {
         return Ok((separators[0], first_line));
     };
+    // A line seems to be one column to every separator but its own, which may have met a flaw in it.
+    let split_it =
+        |separator| candidates.iter().any(|it| (it.separator, it.line) == (separator, best.line));
+    if best.width == 1
+        && let Some(&own) = separators.iter().find(|&&it| !split_it(it))
+    {
+        return Ok((own, best.line));
+    }
     // What stands above a header is skipped only if it is too narrow to be part of the table.
     let header = if best.width == 1 {
         let is_next = |it: &&Candidate| it.records_above == best.records_above + 1;

@@ -27,10 +27,10 @@ is_installed() {
 install_packages() {
     command -v cargo >/dev/null || die "cargo is not installed" "install Rust with rustup"
     command -v apt-get >/dev/null ||
-        die "this script needs Debian or Ubuntu" "install QEMU and erofs-utils, then use cargo"
+        die "this script needs Debian or Ubuntu" "install QEMU, then use cargo"
 
     local package missing=()
-    for package in qemu-system-x86 build-essential erofs-utils fakeroot "$@"; do
+    for package in qemu-system-x86 build-essential "$@"; do
         is_installed "$package" || missing+=("$package")
     done
     # The guest kernel comes from apt too, and containers often ship without its package lists.

@@ -17,7 +17,7 @@ pub struct Error {
 }
 
 impl Error {
-    /// Whether the fault is in what the user gave, rather than in this machine.
+    /// Whether the fault is in what the user gave, rather than in this machine or a registry.
     pub fn is_bad_input(&self) -> bool {
         self.bad_input
     }
@@ -34,6 +34,13 @@ impl Error {
     pub(crate) fn within(self, subject: impl Display) -> Self {
         Self { problem: format!("{subject}: {}", self.problem), ..self }
     }
+}
+
+/// The start of a text from an image or a registry, fit to be shown on one line.
+pub(crate) fn excerpt(text: &str) -> String {
+    /// Two or three lines of a terminal.
+    const MAX_CHARACTERS: usize = 200;
+    text.trim().chars().take(MAX_CHARACTERS).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
 /// Gives an I/O error its file, and says whose file it is.

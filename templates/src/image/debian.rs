@@ -7,8 +7,11 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use tempfile::TempDir;
+
 use super::folder;
-use super::tree::{Access, Tree};
+use super::node::{Attributes, Kind};
+use super::tree::Tree;
 use crate::apt::{self, Distribution};
 use crate::error::IoContext;
 use crate::{Error, Result, program};
@@ -69,7 +72,8 @@ pub(super) fn check_names(packages: &[String]) -> Result<()> {
     }
 }
 
-pub(super) fn install(packages: &[String], tree: &mut Tree) -> Result<()> {
+/// Returns the folder that holds the files' content.
+pub(super) fn install(packages: &[String], tree: &mut Tree) -> Result<TempDir> {
     check_names(packages)?;
     // Not beside the image: mmdebstrap writes this path into apt's configuration unquoted.
     let scratch = tempfile::tempdir().writing(&std::env::temp_dir())?;
@@ -77,15 +81,15 @@ pub(super) fn install(packages: &[String], tree: &mut Tree) -> Result<()> {
     unpack(packages, &root)?;
     compile_python(&root)?;
     let traces = HOST_TRACES.map(|trace| root.join(trace));
-    folder::copy(&root, tree, &traces.each_ref().map(|trace| trace.as_path()))?;
-    complete(tree)
+    folder::add_root(&root, tree, &traces.each_ref().map(|trace| trace.as_path()))?;
+    complete(tree).map(|()| scratch)
 }
 
 fn unpack(packages: &[String], root: &Path) -> Result<()> {
     let distribution = Distribution::of_host().ok_or_else(|| {
         Error::host(
             "debian: needs a machine that runs Debian or Ubuntu",
-            "build the template on one, or from a folder or a tar file",
+            "build the template on one, or from an image such as docker://debian:stable",
         )
     })?;
     let mut command = program::find("mmdebstrap", "mmdebstrap")?;
@@ -104,7 +108,10 @@ fn unpack(packages: &[String], root: &Path) -> Result<()> {
         if !apt::offers(package)? {
             return Err(Error::input(
                 format!("{} has no package {package}", distribution.codename),
-                "look for its name with `apt-cache search`",
+                format!(
+                    "look for its name with `apt-cache search`; \
+                     for Docker's image of Debian, write docker://debian:{package}"
+                ),
             ));
         }
     }
@@ -135,14 +142,19 @@ fn compile_python(root: &Path) -> Result<()> {
 fn complete(tree: &mut Tree) -> Result<()> {
     for (path, mode) in [("root", 0o700), ("tmp", 0o1777), ("var/tmp", 0o1777), ("var/log", 0o755)]
     {
-        tree.add_folder(Path::new(path), Access::root(mode))?;
+        tree.add_folder(Path::new(path), Attributes::root(mode))?;
     }
     for (path, text) in FILES {
-        tree.add_file(Path::new(path), Access::root(0o644), 0, text.len() as u64, text.as_bytes())?;
+        tree.add_file(
+            Path::new(path),
+            Attributes::root(0o644),
+            text.len() as u64,
+            text.as_bytes(),
+        )?;
     }
     for (link, target) in LINKS.map(|(link, target)| (Path::new(link), Path::new(target))) {
-        if !tree.contains(link) && tree.contains(target) {
-            tree.add_symlink(link, Access::root(0o777), target)?;
+        if tree.get(link).is_none() && tree.get(target).is_some() {
+            tree.add(link, Kind::Symlink(target.to_owned()), Attributes::root(0o777))?;
         }
     }
     Ok(())

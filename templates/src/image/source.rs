@@ -1,12 +1,11 @@
 //! What `--from` names.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::debian;
-use crate::{Error, Result};
-
-const FORMS: &str = "--from takes a folder, a tar file, or packages such as debian:python3,git";
+use crate::oci::holds_images;
+use crate::{ImageSource, Result};
 
 /// Where a template's root file system comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,10 +16,12 @@ pub enum Source {
     Tar(PathBuf),
     /// These packages of the host's Debian or Ubuntu release, their dependencies, and a shell.
     Debian(Vec<String>),
+    /// A container image.
+    Image(ImageSource),
 }
 
 impl Source {
-    /// Reads the value of `--from`: `debian:PKG,PKG`, or the path of a folder or a tar file.
+    /// Reads the value of `--from`: `debian:PKG,PKG`, the path of a root, or a container image.
     pub fn parse(text: &str) -> Result<Self> {
         if let Some(list) = text.strip_prefix("debian:") {
             let names = list.split(',').map(str::trim).filter(|name| !name.is_empty());
@@ -29,9 +30,10 @@ impl Source {
             return Ok(Self::Debian(packages));
         }
         match fs::metadata(text) {
-            Ok(metadata) if metadata.is_dir() => Ok(Self::Folder(text.into())),
-            Ok(_) => Ok(Self::Tar(text.into())),
-            Err(cause) => Err(Error::input(format!("cannot read {text:?}: {cause}"), FORMS)),
+            Ok(metadata) if !holds_images(Path::new(text)) => {
+                Ok(if metadata.is_dir() { Self::Folder } else { Self::Tar }(text.into()))
+            }
+            _ => ImageSource::parse(text, Path::new("")).map(Self::Image),
         }
     }
 }

@@ -1,216 +1,200 @@
-//! A root file system under construction in a private folder.
+//! A file system under construction.
 //!
-//! Nothing can be written outside it: paths are resolved here, in memory, as the guest would, so
-//! the host is never asked to follow a link. Modes and owners are kept aside until packing, so a
-//! read-only folder or a setuid file has no such power while the tree is being filled.
+//! Names exist only here, in memory, and are resolved as the guest would. The host never creates
+//! or follows one, so no source can write outside its image, and owners need no privilege.
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::symlink;
+use std::ffi::OsStr;
+use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
 
-use crate::error::IoContext;
-use crate::{Error, Result};
+use super::limits::{self, Usage, bad_path};
+use super::node::{Attributes, Content, Folder, Kind, Node, NodeId};
+use crate::Result;
+use crate::error::{IoContext, excerpt};
+use crate::spool::Spool;
 
-/// Twice the largest machine-learning images in use.
-const MAX_IMAGE_BYTES: u64 = 64 << 30;
-/// A full desktop system has about half a million; each costs memory here and in `mkfs.erofs`.
-const MAX_ENTRIES: usize = 2_000_000;
-/// Linux allows 4,096; the rest is for the scratch folder in front.
-const MAX_PATH_BYTES: usize = 3_072;
-/// The limit of EROFS, and of Linux.
-const MAX_NAME_BYTES: usize = 255;
-/// The deepest `node_modules` are under 50 folders; tools that walk a tree recurse.
-const MAX_DEPTH: usize = 256;
-/// As many as Linux follows in one path.
-const MAX_LINKS_FOLLOWED: usize = 40;
+pub(super) const ROOT: NodeId = 0;
 
-/// Permission bits and owner.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Access {
-    pub(super) mode: u32,
-    pub(super) uid: u32,
-    pub(super) gid: u32,
-}
+/// The names that one path may lead through, with those in links: four times the deepest path.
+const MAX_STEPS: usize = 1_024;
 
-impl Access {
-    pub(super) const fn root(mode: u32) -> Self {
-        Self { mode, uid: 0, gid: 0 }
-    }
-}
+/// What Docker gives a folder that a layer uses and does not list.
+const IMPLIED: Attributes = Attributes::root(0o755);
 
-#[derive(Clone, Debug, PartialEq)]
-pub(super) enum Kind {
-    Folder,
-    /// `modified` is the source's time, in seconds; the image does not keep it.
-    File {
-        modified: u64,
-    },
-    Symlink(PathBuf),
-    Fifo,
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct Node {
-    pub(super) kind: Kind,
-    pub(super) access: Access,
-}
-
-const PLAIN_FOLDER: Node = Node { kind: Kind::Folder, access: Access::root(0o755) };
-
-pub(super) struct Tree {
-    root: PathBuf,
-    /// By path from the root. Every parent of a key is a key, and a folder.
-    nodes: BTreeMap<PathBuf, Node>,
-    entries: usize,
-    bytes: u64,
+pub(crate) struct Tree {
+    /// A node that was replaced stays here, but no folder leads to it.
+    nodes: Vec<Node>,
+    spool: Spool,
+    usage: Usage,
 }
 
 impl Tree {
-    pub(super) fn create(root: &Path) -> Result<Self> {
-        fs::create_dir(root).writing(root)?;
-        let nodes = BTreeMap::from([(PathBuf::new(), PLAIN_FOLDER)]);
-        Ok(Self { root: root.to_owned(), nodes, entries: 0, bytes: 0 })
+    pub(super) fn new(spool: Spool) -> Self {
+        let root = Node { kind: Kind::Folder(Folder::default()), attributes: IMPLIED };
+        Self { nodes: vec![root], spool, usage: Usage::default() }
     }
 
-    /// The folder on the host.
-    pub(super) fn root(&self) -> &Path {
-        &self.root
-    }
-
-    /// Every entry by its path from the root, each folder before its content.
-    pub(super) fn nodes(&self) -> &BTreeMap<PathBuf, Node> {
+    pub(super) fn nodes(&self) -> &[Node] {
         &self.nodes
     }
 
-    /// The regular file that `path` leads to in the guest: its own path, and its source's time.
-    pub(super) fn file(&self, path: &Path) -> Option<(PathBuf, u64)> {
-        let path = self.resolve(path).ok()?;
-        match self.nodes.get(&path)?.kind {
-            Kind::File { modified } => Some((path, modified)),
-            _ => None,
+    pub(super) fn is_empty(&self) -> bool {
+        self.nodes.len() == 1
+    }
+
+    /// What `path` leads to in the guest.
+    pub(super) fn get(&self, path: &Path) -> Option<&Node> {
+        Some(&self.nodes[self.find(&self.resolve(path).ok()?)?])
+    }
+
+    /// Calls `visitor` with everything under the folder `id`, which is at `path`.
+    pub(super) fn visit(&self, id: NodeId, path: &Path, visitor: &mut impl FnMut(&Path, NodeId)) {
+        let Kind::Folder(folder) = &self.nodes[id].kind else { return };
+        for (name, &child) in &folder.children {
+            let path = path.join(name);
+            visitor(&path, child);
+            self.visit(child, &path, visitor);
         }
     }
 
-    /// Whether `path` leads to anything in the guest.
-    pub(super) fn contains(&self, path: &Path) -> bool {
-        self.resolve(path).is_ok_and(|path| self.nodes.contains_key(&path))
-    }
-
-    pub(super) fn add_folder(&mut self, path: &Path, access: Access) -> Result<()> {
-        let existing = self.locate(path)?;
-        if let Some(node) = self.nodes.get_mut(&existing).filter(|node| node.kind == Kind::Folder) {
-            node.access = access;
-            return self.count_entry();
+    /// Puts `kind` in place of what is at `path`.
+    pub(super) fn add(&mut self, path: &Path, kind: Kind, attributes: Attributes) -> Result<()> {
+        let mut node = Node { kind, attributes };
+        match &node.kind {
+            Kind::File(Content::Host { bytes, .. }) => self.usage.add_content(*bytes)?,
+            Kind::Symlink(target) => {
+                limits::check_target(path, target)?;
+                self.usage.add_text(target.as_os_str().len())?;
+                node.attributes.mode = 0o777;
+            }
+            _ => {}
         }
-        let on_host = self.claim(path, Node { kind: Kind::Folder, access })?;
-        fs::create_dir(&on_host).writing(&on_host)
+        self.nodes.push(node);
+        self.link(path, self.nodes.len() - 1)
     }
 
-    /// Adds a file of exactly `size` bytes.
+    /// Adds a folder, or gives the one that is there new attributes.
+    pub(super) fn add_folder(&mut self, path: &Path, attributes: Attributes) -> Result<()> {
+        let opaque = match self.find(&self.locate(path)?).map(|id| &mut self.nodes[id]) {
+            Some(Node { kind: Kind::Folder(_), attributes: old }) => {
+                *old = attributes;
+                return self.skip_entry();
+            }
+            old => matches!(old, Some(Node { kind: Kind::Whiteout, .. })),
+        };
+        self.add(path, Kind::Folder(Folder { opaque, ..Folder::default() }), attributes)
+    }
+
+    /// Adds a file of exactly `bytes` bytes.
     pub(super) fn add_file(
         &mut self,
         path: &Path,
-        access: Access,
-        modified: u64,
-        size: u64,
+        attributes: Attributes,
+        bytes: u64,
         content: impl Read,
     ) -> Result<()> {
-        self.bytes = self.bytes.saturating_add(size);
-        if self.bytes > MAX_IMAGE_BYTES {
-            return Err(too_large(format!("{} GiB", MAX_IMAGE_BYTES >> 30)));
+        self.usage.add_content(bytes)?;
+        let name = PathBuf::from(excerpt(&path.to_string_lossy()));
+        let extent = self.spool.add(content.take(bytes), &name)?;
+        if extent.length() < bytes {
+            return Err(io::ErrorKind::UnexpectedEof.into()).reading(&name);
         }
-        let on_host = self.claim(path, Node { kind: Kind::File { modified }, access })?;
-        let mut file = File::create_new(&on_host).writing(&on_host)?;
-        // Not `io::copy`, whose error does not tell a damaged source from a full disk.
-        let mut content = content.take(size);
-        let mut buffer = [0; 32 << 10];
-        while content.limit() > 0 {
-            match content.read(&mut buffer).reading(path)? {
-                0 => return Err(io::ErrorKind::UnexpectedEof.into()).reading(path),
-                length => file.write_all(&buffer[..length]).writing(&on_host)?,
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn add_symlink(&mut self, path: &Path, access: Access, to: &Path) -> Result<()> {
-        let bytes = to.as_os_str().as_encoded_bytes();
-        if bytes.is_empty() || bytes.len() > MAX_PATH_BYTES || bytes.contains(&0) {
-            return Err(bad_path(path, "is a link whose target is empty, invalid or too long"));
-        }
-        let access = Access { mode: 0o777, ..access };
-        let on_host = self.claim(path, Node { kind: Kind::Symlink(to.to_owned()), access })?;
-        symlink(to, &on_host).writing(&on_host)
+        self.add(path, Kind::File(Content::Spooled(extent)), attributes)
     }
 
     pub(super) fn add_hard_link(&mut self, path: &Path, to: &Path) -> Result<()> {
-        let original = self.locate(to)?;
-        let node = self.nodes.get(&original).filter(|node| node.kind != Kind::Folder);
-        let node = node.cloned().ok_or_else(|| {
-            bad_path(path, &format!("is a hard link to {to:?}, which is no earlier file"))
-        })?;
-        // tar stores a file that it was given twice as a link to itself.
-        if self.locate(path)? == original {
-            return self.count_entry();
+        match self.find(&self.locate(to)?) {
+            Some(id) if !matches!(self.nodes[id].kind, Kind::Folder(_)) => self.link(path, id),
+            _ => {
+                let why = format!("is a hard link to {to:?}, which is no earlier file beside it");
+                Err(bad_path(path, &why))
+            }
         }
-        let on_host = self.claim(path, node)?;
-        fs::hard_link(self.root.join(original), &on_host).writing(&on_host)
     }
 
-    pub(super) fn add_fifo(&mut self, path: &Path, access: Access) -> Result<()> {
-        use rustix::fs::{CWD, Mode, mkfifoat};
-        let on_host = self.claim(path, Node { kind: Kind::Fifo, access })?;
-        mkfifoat(CWD, &on_host, Mode::RUSR | Mode::WUSR).map_err(io::Error::from).writing(&on_host)
+    /// Hides `path` of the layers below. What this layer has there, earlier or later, stays.
+    pub(super) fn add_whiteout(&mut self, path: &Path) -> Result<()> {
+        match self.find(&self.locate(path)?).map(|id| &mut self.nodes[id].kind) {
+            None => return self.add(path, Kind::Whiteout, Attributes::root(0)),
+            Some(Kind::Folder(folder)) => folder.opaque = true,
+            Some(_) => {}
+        }
+        self.skip_entry()
     }
 
-    /// Counts towards [`MAX_ENTRIES`]; also for entries that are skipped or replaced.
-    pub(super) fn count_entry(&mut self) -> Result<()> {
-        self.entries += 1;
-        if self.entries > MAX_ENTRIES {
-            return Err(too_large(format!("{MAX_ENTRIES} files")));
-        }
+    /// Hides what the layers below have in `folder`.
+    pub(super) fn make_opaque(&mut self, folder: &Path) -> Result<()> {
+        // The entry that says so lies in the folder, and has to obey the same rules as any other.
+        let marker = self.locate(&folder.join("opaque"))?;
+        self.make_parents(&marker)?.opaque = true;
+        self.skip_entry()
+    }
+
+    /// Counts an entry that adds nothing, since reading it took time.
+    pub(super) fn skip_entry(&mut self) -> Result<()> {
+        self.usage.add_entry()
+    }
+
+    /// Gives the file `id` other bytes, under all of its names.
+    pub(super) fn rewrite(&mut self, id: NodeId, content: impl Read, name: &Path) -> Result<()> {
+        self.nodes[id].kind = Kind::File(Content::Spooled(self.spool.add(content, name)?));
         Ok(())
     }
 
-    /// Records `node` in place of what was at `path`, and returns the free place for it on the host.
-    fn claim(&mut self, path: &Path, node: Node) -> Result<PathBuf> {
-        self.count_entry()?;
-        let place = self.locate(path)?;
-        let Some(parent) = place.parent() else {
-            return Err(bad_path(path, "is the root, but not a folder"));
-        };
-        self.make_folders(parent, path)?;
-        let on_host = self.root.join(&place);
-        match self.nodes.get(&place).map(|old| &old.kind) {
-            None => {}
-            Some(Kind::Folder) => fs::remove_dir(&on_host)
-                .map_err(|_| bad_path(path, "would replace a folder that holds files"))?,
-            Some(_) => fs::remove_file(&on_host).writing(&on_host)?,
-        }
-        self.nodes.insert(place, node);
-        Ok(on_host)
+    pub(super) fn set_all_times(&mut self, modified: Duration) {
+        self.nodes.iter_mut().for_each(|node| node.attributes.modified = modified);
     }
 
-    fn make_folders(&mut self, folder: &Path, for_entry: &Path) -> Result<()> {
-        match self.nodes.get(folder) {
-            Some(node) if node.kind == Kind::Folder => Ok(()),
-            Some(_) => Err(bad_path(for_entry, &format!("is inside {folder:?}, which is a file"))),
-            None => {
-                self.make_folders(folder.parent().unwrap_or(Path::new("")), for_entry)?;
-                self.count_entry()?;
-                self.nodes.insert(folder.to_owned(), PLAIN_FOLDER);
-                let on_host = self.root.join(folder);
-                fs::create_dir(&on_host).writing(&on_host)
-            }
+    fn link(&mut self, path: &Path, id: NodeId) -> Result<()> {
+        let place = self.locate(path)?;
+        let name = place.file_name().ok_or_else(|| bad_path(path, "is the root, but no folder"))?;
+        self.usage.add_entry()?;
+        self.usage.add_text(name.len())?;
+        self.make_parents(&place)?.children.insert(name.to_owned(), id);
+        Ok(())
+    }
+
+    /// The folder that holds `place`, a path without links.
+    fn make_parents(&mut self, place: &Path) -> Result<&mut Folder> {
+        let mut id = ROOT;
+        for name in place.parent().into_iter().flatten() {
+            id = match self.child(id, name) {
+                Some(child) if !matches!(self.nodes[child].kind, Kind::Whiteout) => child,
+                whiteout => {
+                    self.usage.add_entry()?;
+                    self.usage.add_text(name.len())?;
+                    let child = self.nodes.len();
+                    self.folder(id, place)?.children.insert(name.to_owned(), child);
+                    let folder = Folder { opaque: whiteout.is_some(), ..Folder::default() };
+                    self.nodes.push(Node { kind: Kind::Folder(folder), attributes: IMPLIED });
+                    child
+                }
+            };
         }
+        self.folder(id, place)
+    }
+
+    fn folder(&mut self, id: NodeId, for_place: &Path) -> Result<&mut Folder> {
+        match &mut self.nodes[id].kind {
+            Kind::Folder(folder) => Ok(folder),
+            _ => Err(bad_path(for_place, "is inside a file")),
+        }
+    }
+
+    fn child(&self, id: NodeId, name: &OsStr) -> Option<NodeId> {
+        let Kind::Folder(folder) = &self.nodes[id].kind else { return None };
+        folder.children.get(name).copied()
+    }
+
+    /// The node at `place`, a path without links.
+    fn find(&self, place: &Path) -> Option<NodeId> {
+        place.iter().try_fold(ROOT, |id, name| self.child(id, name))
     }
 
     /// Where an entry named `path` belongs: links are followed in all but its last part.
     fn locate(&self, path: &Path) -> Result<PathBuf> {
-        check_limits(path)?;
+        limits::check_path(path)?;
         if path.components().any(|part| part == Component::ParentDir) {
             return Err(bad_path(path, "has `..` in its path"));
         }
@@ -218,62 +202,35 @@ impl Tree {
             return Ok(PathBuf::new());
         };
         let place = self.resolve(parent)?.join(name);
-        check_limits(&place)?;
+        limits::check_path(&place)?;
         Ok(place)
     }
 
     /// Follows every link in `path` as the guest would, where `..` stops at the root.
     fn resolve(&self, path: &Path) -> Result<PathBuf> {
-        let parts_last_first = |path: &Path| -> Vec<OsString> {
-            path.components().rev().map(|part| part.as_os_str().to_owned()).collect()
-        };
-        let mut remaining = parts_last_first(path);
-        let mut resolved = PathBuf::new();
-        let mut links = 0;
+        let mut remaining: Vec<Component> = path.components().rev().collect();
+        let mut resolved: Vec<(&OsStr, Option<NodeId>)> = Vec::new();
+        let mut steps = remaining.len();
         while let Some(part) = remaining.pop() {
-            match part.as_encoded_bytes() {
-                b"/" => resolved.clear(),
-                b"." => {}
-                b".." => _ = resolved.pop(),
-                _ => resolved.push(part),
-            }
-            if let Some(Node { kind: Kind::Symlink(to), .. }) = self.nodes.get(&resolved) {
-                links += 1;
-                if links > MAX_LINKS_FOLLOWED {
-                    return Err(bad_path(path, "leads through a loop of symbolic links"));
+            match part {
+                Component::RootDir => resolved.clear(),
+                Component::ParentDir => _ = resolved.pop(),
+                Component::CurDir | Component::Prefix(_) => {}
+                Component::Normal(name) => {
+                    let parent = resolved.last().map_or(Some(ROOT), |(_, id)| *id);
+                    let id = parent.and_then(|parent| self.child(parent, name));
+                    let Some(Kind::Symlink(target)) = id.map(|id| &self.nodes[id].kind) else {
+                        resolved.push((name, id));
+                        continue;
+                    };
+                    steps += target.components().count();
+                    if steps > MAX_STEPS {
+                        return Err(bad_path(path, "leads through a loop of symbolic links"));
+                    }
+                    remaining.extend(target.components().rev());
                 }
-                resolved.pop();
-                remaining.extend(parts_last_first(to));
             }
         }
-        Ok(resolved)
+        Ok(resolved.into_iter().map(|(name, _)| name).collect())
     }
-}
-
-fn check_limits(path: &Path) -> Result<()> {
-    let bytes = path.as_os_str().as_encoded_bytes();
-    let why = if bytes.len() > MAX_PATH_BYTES {
-        format!("has a path of over {MAX_PATH_BYTES} bytes")
-    } else if path.iter().any(|name| name.len() > MAX_NAME_BYTES) {
-        format!("has a name of over {MAX_NAME_BYTES} bytes")
-    } else if path.iter().count() > MAX_DEPTH {
-        format!("is over {MAX_DEPTH} folders deep")
-    } else if bytes.contains(&0) {
-        "has a NUL byte in its name".to_owned()
-    } else {
-        return Ok(());
-    };
-    Err(bad_path(path, &why))
-}
-
-fn bad_path(path: &Path, why: &str) -> Error {
-    let shown: String = path.to_string_lossy().chars().take(200).collect();
-    Error::input(format!("{shown:?} {why}"), "remove or rename that entry")
-}
-
-fn too_large(limit: String) -> Error {
-    Error::input(
-        format!("it holds more than {limit}, the limit for a template"),
-        "leave out what the tasks do not need",
-    )
 }

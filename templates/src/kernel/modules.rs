@@ -3,13 +3,13 @@
 //! Dependencies come from the modules themselves: `modules.dep` is only written on installation.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
-use std::io::{self, BufReader, Write};
+use std::fs;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use memchr::memmem;
 
-use crate::compression::{decompress, read_at_most};
+use crate::compression::{open_decompressed, read_at_most};
 use crate::error::IoContext;
 use crate::{Error, Result};
 
@@ -72,8 +72,8 @@ impl LoadOrder {
         else {
             return Ok(());
         };
-        let module = File::open(&path)
-            .and_then(|file| read_at_most(decompress(BufReader::new(file))?, MAX_MODULE_BYTES))
+        let module = open_decompressed(&path)
+            .and_then(|module| read_at_most(module, MAX_MODULE_BYTES))
             .reading(&path)?;
         for needed in names_in(&module, "depends=") {
             if !self.has(&needed) {

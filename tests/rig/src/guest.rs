@@ -11,7 +11,7 @@ use templates::{KernelFiles, KernelSource, Source};
 const BUSYBOX_HELP: &str = "tests need a static busybox\nhelp: sudo apt-get install busybox-static";
 
 /// Raise this when the root or the way that images are packed changes.
-const BUSYBOX_REVISION: u32 = 1;
+const BUSYBOX_REVISION: u32 = 2;
 
 /// The distribution's kernel, from the same cache as the `holdfast` command's.
 pub fn kernel() -> KernelFiles {

@@ -10,7 +10,9 @@
 mod garage;
 mod guest;
 mod minio;
+pub mod oci;
 mod programs;
+mod registry;
 mod server;
 mod wait;
 
@@ -20,6 +22,7 @@ pub use garage::Garage;
 pub use guest::{busybox_image, busybox_root, kernel};
 pub use minio::Minio;
 pub use programs::{binary, tool};
+pub use registry::Registry;
 pub use templates::KernelFiles;
 pub use wait::wait_until;
 

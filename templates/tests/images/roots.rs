@@ -1,60 +1,26 @@
-//! Images are built by the real `mkfs.erofs`, and read back by `dump.erofs` and `fsck.erofs`.
+//! Folders, tar files and packages, each packed as one layer.
 
 use std::fs::{self, File};
-use std::io::Write;
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, UNIX_EPOCH};
 
-use holdfast_templates::{Error, Source, build_image};
+use holdfast_templates::{Result, Source, build_image};
+use rig::oci::gzip;
 use tar::EntryType::{self, Char, Directory, Fifo, GNULongName, Link, Regular, Symlink, XHeader};
-use tempfile::{TempDir, tempdir};
+use tempfile::tempdir;
+
+use crate::packed::{Packed, assert_bad_input, run, saved};
 
 const IMAGE_TIME: u32 = 946_684_800;
 
-struct Image(TempDir);
-
-impl Image {
-    fn build(source: &Source) -> Result<Self, Error> {
-        let image = Self(tempdir().expect("make a folder"));
-        build_image(source, &image.path()).map(|()| image)
-    }
-
-    fn of_tar(bytes: &[u8]) -> Result<Self, Error> {
-        let file = tempfile::NamedTempFile::new().expect("make a file");
-        fs::write(&file, bytes).expect("write the archive");
-        Self::build(&Source::Tar(file.path().into()))
-    }
-
-    fn path(&self) -> PathBuf {
-        self.0.path().join("image")
-    }
-
-    fn digest(&self) -> blake3::Hash {
-        blake3::hash(&fs::read(self.path()).expect("read the image"))
-    }
-
-    /// The inode at `path`, with single spaces between the words.
-    fn describe(&self, path: &str) -> String {
-        let output = run(Command::new("dump.erofs").arg(format!("--path={path}")).arg(self.path()));
-        output.split_whitespace().collect::<Vec<_>>().join(" ")
-    }
-
-    fn extract(&self) -> PathBuf {
-        let root = self.0.path().join("root");
-        let extract = format!("--extract={}", root.display());
-        run(Command::new("fsck.erofs").arg(extract).arg(self.path()));
-        root
-    }
+fn build(source: &Source) -> Result<Packed> {
+    Packed::by(|out| build_image(source, out))
 }
 
-fn run(command: &mut Command) -> String {
-    let path = format!("{}:/usr/sbin", std::env::var("PATH").expect("PATH is set"));
-    let output = command.env("PATH", path).output().expect("run a program");
-    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    assert!(output.status.success(), "{command:?}: {text}");
-    text
+fn of_tar(bytes: &[u8]) -> Result<Packed> {
+    build(&Source::Tar(saved(bytes).path().into()))
 }
 
 /// A tar entry, unchecked. `data` is a link's target, or else the content.
@@ -82,11 +48,6 @@ fn archive(entries: &[Vec<u8>]) -> Vec<u8> {
     [entries.concat(), vec![0; 1024]].concat()
 }
 
-fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    encoder.write_all(bytes).and_then(|()| encoder.finish()).expect("compress")
-}
-
 fn write_dated(path: &Path, content: &[u8], seconds: u64) {
     fs::create_dir_all(path.parent().expect("a parent")).expect("make folders");
     fs::write(path, content).expect("write a file");
@@ -104,7 +65,7 @@ fn the_same_content_gives_the_same_image_from_any_source() {
     }
     fs::hard_link(&tool, bin.join("twin")).unwrap();
     symlink("tool", bin.join("alias")).unwrap();
-    let expected = Image::build(&Source::Folder(folder.path().into())).unwrap().digest();
+    let expected = build(&Source::Folder(folder.path().into())).unwrap().digest();
 
     let mut entries = vec![
         entry(Symlink, "./bin/alias", "tool"),
@@ -116,16 +77,16 @@ fn the_same_content_gives_the_same_image_from_any_source() {
     let zstd = zstd::encode_all(&tar[..], 1).unwrap();
     let xz = liblzma::encode_all(&tar[..], 1).unwrap();
     for bytes in [gzip(&tar), in_two_parts, zstd, xz, tar] {
-        assert_eq!(Image::of_tar(&bytes).unwrap().digest(), expected);
+        assert_eq!(of_tar(&bytes).unwrap().digest(), expected);
     }
 
     entries.push(entry(Regular, "bin/alias", "changed"));
-    assert_ne!(Image::of_tar(&archive(&entries)).unwrap().digest(), expected);
+    assert_ne!(of_tar(&archive(&entries)).unwrap().digest(), expected);
 }
 
 #[test]
 fn a_tar_keeps_modes_owners_and_links() {
-    let image = Image::of_tar(&archive(&[
+    let image = of_tar(&archive(&[
         entry_with(Directory, "locked", "", 0o500, 70_000),
         entry_with(Regular, "locked/shadow", "secret", 0o000, 42),
         entry_with(Regular, "su", "program", 0o4755, 0),
@@ -146,12 +107,43 @@ fn a_tar_keeps_modes_owners_and_links() {
         let inode = image.describe(path);
         assert!(inode.contains(expected), "{inode}");
     }
-    // dump.erofs hides the setuid bit. An inode's mode is at byte 4, and inodes are 32 bytes apart.
-    let inode = image.describe("/su");
-    let number: usize =
-        inode.split(' ').skip_while(|w| *w != "NID:").nth(1).unwrap().parse().unwrap();
-    let bytes = fs::read(image.path()).unwrap();
-    assert_eq!(bytes[number * 32 + 4..][..2], 0o104_755_u16.to_le_bytes());
+    assert_eq!(image.mode("/su"), 0o104_755);
+}
+
+#[test]
+fn every_size_of_file_and_folder_reads_back() {
+    let folder = tempdir().unwrap();
+    let sizes = [0, 4_032, 4_096, 8_192, 256 << 10].into_iter().flat_map(|size| [size, size + 1]);
+    for size in sizes.chain([4_095, 600_000]) {
+        let content: Vec<u8> = (0..size).map(|at| (at % 251) as u8).collect();
+        fs::write(folder.path().join(format!("-{size}")), content).unwrap();
+    }
+    // Listings that end before, at and after the room beside an inode, and a block's end.
+    for count in [0, 250, 251, 254, 255, 2_000] {
+        let parent = folder.path().join(format!("folder-{count}"));
+        fs::create_dir(&parent).unwrap();
+        (0..count).for_each(|name| fs::write(parent.join(format!("{name:04}")), "x").unwrap());
+    }
+    fs::write(folder.path().join("n".repeat(255)), "long").unwrap();
+    symlink("t/".repeat(2_047), folder.path().join("far")).unwrap();
+
+    let image = build(&Source::Folder(folder.path().into())).unwrap();
+    run(Command::new("diff")
+        .args(["-r", "--no-dereference"])
+        .arg(folder.path())
+        .arg(image.extract()));
+    assert!(fs::metadata(image.path()).unwrap().len() < 2 << 20, "small files take no block");
+}
+
+#[test]
+fn a_sparse_file_is_filled_in() {
+    let folder = tempdir().unwrap();
+    let script = "truncate -s 1M holes; echo end >> holes; echo x > next; tar -cSf tar holes next";
+    run(Command::new("sh").args(["-c", script]).current_dir(&folder));
+    let image = build(&Source::Tar(folder.path().join("tar"))).unwrap();
+    for name in ["holes", "next"] {
+        run(Command::new("cmp").arg(folder.path().join(name)).arg(image.extract().join(name)));
+    }
 }
 
 #[test]
@@ -162,7 +154,7 @@ fn links_in_a_tar_lead_into_the_image_and_never_out() {
     let before = fs::metadata(&precious).unwrap().permissions();
     let outside_name = outside.path().to_str().unwrap();
 
-    let image = Image::of_tar(&archive(&[
+    let image = of_tar(&archive(&[
         entry(Symlink, "absolute", outside_name),
         entry(Regular, "absolute/planted", "one"),
         entry(Symlink, "relative", &format!("../../../../../..{outside_name}")),
@@ -198,24 +190,25 @@ fn a_bad_tar_is_refused_with_its_cause() {
         (archive(&[entry(Link, "a", "/etc/passwd")]), "no earlier file"),
         (archive(&[entry(Symlink, "a", "a"), file("a/b")]), "loop"),
         (archive(&[entry(Symlink, "a", "")]), "target is empty"),
-        (archive(&[file("a"), file("a/b")]), "which is a file"),
-        (archive(&[file("a/b"), entry(Symlink, "a", "/")]), "would replace a folder"),
+        (archive(&[file("a"), file("a/b")]), "is inside a file"),
+        (archive(&[entry(XHeader, "@", "9 path=a\n1"), file("a")]), "malformed"),
+        (archive(&[entry(XHeader, "@", "8 a=\n\nb\n9 size=7\n"), file("a")]), "two sizes"),
+        (archive(&[entry(Directory, "a", &"x".repeat(2 << 20))]), "belongs to no file"),
         (archive(&[entry(Symlink, ".", "/")]), "is the root"),
         (archive(&[entry(XHeader, "@", "22 GNU.sparse.major=1\n"), file("a")]), "sparse"),
-        (archive(&[file("manifest.json"), file("oci-layout")]), "docker export"),
+        (archive(&[file("manifest.json"), file("oci-layout")]), "docker-archive:"),
         (archive(&[]), "is empty"),
         (long_name("a".repeat(256)), "over 255 bytes"),
         (long_name("a/".repeat(300) + "a"), "256 folders deep"),
         (long_name("a".repeat(2 << 20)), "header is over 1 MiB"),
-        (huge.as_bytes().to_vec(), "more than 64 GiB"),
+        (huge.as_bytes().to_vec(), "limit of 64 GiB"),
         (good[..512].to_vec(), "ends too early"),
         (good[..1024].to_vec(), "ends too early"),
         (bad_checksum, "damaged"),
         (b"BZh91AY&SY".to_vec(), "bzip2 is not supported"),
         (b"FROM debian\n".repeat(100), "not a tar file"),
     ] {
-        let Err(error) = Image::of_tar(&bytes) else { panic!("accepted, despite: {cause}") };
-        assert!(error.is_bad_input() && error.to_string().contains(cause), "{cause}: {error}");
+        assert_bad_input(of_tar(&bytes), cause);
     }
 }
 
@@ -249,7 +242,7 @@ fn compiled_python_stays_current_or_stale_as_it_was() {
         write_dated(&compiled(folder.path(), name), before.as_flattened(), 6_000);
     }
 
-    let image = Image::build(&Source::Folder(folder.path().into())).unwrap();
+    let image = build(&Source::Folder(folder.path().into())).unwrap();
     let root = image.extract();
     for (name, before, after) in cases {
         assert_eq!(fs::read(compiled(&root, name)).unwrap(), after.as_flattened(), "{name}");
@@ -259,7 +252,7 @@ fn compiled_python_stays_current_or_stale_as_it_was() {
 
 #[test]
 fn debian_python_has_a_shell_and_compiles_nothing_when_it_starts() {
-    let image = Image::build(&Source::parse("debian:python3").unwrap()).unwrap();
+    let image = build(&Source::parse("debian:python3").unwrap()).unwrap();
     let root = image.extract();
     assert!(fs::symlink_metadata(root.join("bin/sh")).is_ok());
     assert!(!root.join("etc/hostname").exists() && !root.join("etc/resolv.conf").exists());
@@ -277,8 +270,7 @@ fn debian_python_has_a_shell_and_compiles_nothing_when_it_starts() {
 
 #[test]
 fn an_unknown_package_is_bad_input() {
-    let error =
-        Image::build(&Source::parse("debian:python3-holdfast-typo").unwrap()).err().unwrap();
+    let error = build(&Source::parse("debian:python3-holdfast-typo").unwrap()).err().unwrap();
     assert!(error.is_bad_input(), "{error}");
     assert!(error.to_string().contains("no package python3-holdfast-typo"), "{error}");
 }
@@ -292,7 +284,15 @@ fn from_names_packages_a_folder_or_a_file() {
     );
     assert_eq!(Source::parse("src").unwrap(), Source::Folder("src".into()));
     assert_eq!(Source::parse("Cargo.toml").unwrap(), Source::Tar("Cargo.toml".into()));
-    for text in ["", "missing", "debian:", "debian:--help", "debian:a b", "debian:?essential"] {
+    for text in [
+        "",
+        "./missing",
+        "missing.tar",
+        "debian:",
+        "debian:--help",
+        "debian:a b",
+        "debian:?essential",
+    ] {
         assert!(Source::parse(text).unwrap_err().is_bad_input(), "{text}");
     }
 }

@@ -1,0 +1,11 @@
+//! Everything that packs an image. `dump.erofs` and `fsck.erofs` read the results back.
+
+mod faults;
+mod inputs;
+mod layers;
+mod local;
+mod logins;
+mod mock;
+mod packed;
+mod registries;
+mod roots;

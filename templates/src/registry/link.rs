@@ -35,23 +35,24 @@ pub(super) struct Clients {
 
 impl Clients {
     pub(super) fn new() -> Result<Self> {
-        let build = |builder: ClientBuilder| {
-            let builder = builder
-                .user_agent(concat!("holdfast/", env!("CARGO_PKG_VERSION")))
-                .redirect(redirect::Policy::none())
-                .connect_timeout(CONNECT_TIMEOUT)
-                .timeout(SILENCE_TIMEOUT);
-            builder.build().map_err(|cause| {
+        let build = |builder: fn() -> ClientBuilder| {
+            let builder = || {
+                builder()
+                    .user_agent(concat!("holdfast/", env!("CARGO_PKG_VERSION")))
+                    .redirect(redirect::Policy::none())
+                    .connect_timeout(CONNECT_TIMEOUT)
+                    .timeout(SILENCE_TIMEOUT)
+            };
+            // A machine without certificates trusts no server, but can still import from elsewhere.
+            builder().build().or_else(|_| builder().tls_certs_only([]).build()).map_err(|cause| {
                 Error::host(
-                    format!("cannot set up HTTPS: {}", describe(&cause)),
-                    "on Debian or Ubuntu: sudo apt-get install ca-certificates",
+                    format!("cannot set up HTTP: {}", describe(&cause)),
+                    "check the limits on open files and threads",
                 )
             })
         };
-        Ok(Self {
-            remote: build(Client::builder())?,
-            loopback: build(Client::builder().no_proxy())?,
-        })
+        let (remote, loopback) = (build(Client::builder)?, build(|| Client::builder().no_proxy())?);
+        Ok(Self { remote, loopback })
     }
 }
 
@@ -99,7 +100,14 @@ impl Link {
             let response = match self.follow(request)? {
                 Ok(response) => response,
                 Err(cause) => {
-                    patience.after_failure(&self.host, &describe(&cause.without_url()))?;
+                    let cause = describe(&cause.without_url());
+                    if cause.contains("certificate") {
+                        return Err(Error::host(
+                            format!("cannot trust {}: {cause}", self.host),
+                            "install ca-certificates, or name its authority's file in SSL_CERT_FILE",
+                        ));
+                    }
+                    patience.after_failure(&self.host, &cause)?;
                     continue;
                 }
             };

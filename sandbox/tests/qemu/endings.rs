@@ -6,7 +6,7 @@ use holdfast_sandbox::{Command, Ending, MAX_INPUT_BYTES, RunError};
 use rustix::process::Signal;
 use tokio_util::sync::CancellationToken;
 
-use crate::host::{Host, busybox, command, new_id, shell, stdout};
+use crate::host::{Host, busybox, collecting, command, new_id, shell, stdout};
 
 #[tokio::test]
 async fn the_main_process_decides() {
@@ -18,7 +18,6 @@ async fn the_main_process_decides() {
         (shell("(exit 1 &); (exit 2 &); exit 0"), Ending::Exited(0)),
         (Command { timeout: Duration::MAX, ..command(&["false"]) }, Ending::Exited(1)),
         (unread, Ending::Exited(3)),
-        (shell("tail /dev/zero"), Ending::OutOfMemory),
     ] {
         assert_eq!(host.run(command).await.ending, ending);
     }
@@ -34,6 +33,9 @@ async fn a_command_that_cannot_start_says_why() {
         (command(&["echo", "a\0b"]), "nul byte"),
         (command(&[]), "empty"),
         (command(&["echo", &"x".repeat(3 << 20)]), "limit of 2 MiB"),
+        (collecting(&["out/[a"], ":"), "`out/[a` is not a valid glob"),
+        (Command { workdir: Some("/bin/busybox".into()), ..shell(":") }, "working folder"),
+        (Command { secrets: [("KEY".into(), vec![0])].into(), ..shell(":") }, "`KEY` holds a NUL"),
         (with_file("/bin/busybox/file"), "cannot write the file `/bin/busybox/file`"),
         (Command { stdin: vec![0; MAX_INPUT_BYTES], ..with_file("a") }, "limit of 16 MiB"),
     ] {

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use holdfast_sandbox::{AccelChoice, Command, Config, Ending, Exit, Hypervisor, Machine, RunError};
+use holdfast_sandbox::{
+    AccelChoice, Collect, Command, Config, Ending, Exit, Hypervisor, Machine, RunError,
+};
 use rustix::process::{Flock, FlockType, Pid, Signal};
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
@@ -138,6 +141,32 @@ pub(crate) fn command(argv: &[&str]) -> Command {
 
 pub(crate) fn shell(line: &str) -> Command {
     command(&["sh", "-ec", line])
+}
+
+pub(crate) fn collecting(globs: &[&str], line: &str) -> Command {
+    let collect = Collect::Globs(globs.iter().map(ToString::to_string).collect());
+    Command { collect, ..shell(line) }
+}
+
+/// Makes a layer in `dir` of an OCI layer's tar.
+pub(crate) fn pack(dir: &Path, tar: &[u8]) -> PathBuf {
+    let layer = dir.join(format!("odd, \"name\"={}", blake3::hash(tar)));
+    fs::write(dir.join("tar"), tar).unwrap();
+    templates::pack_layer_tar(&dir.join("tar"), &layer).unwrap();
+    layer
+}
+
+/// Each collected name, with its content or its link's target.
+#[track_caller]
+pub(crate) fn collected(exit: &Exit) -> BTreeMap<String, Vec<u8>> {
+    let Some(path) = &exit.files else { panic!("no files: {exit:?}") };
+    let (mut tar, mut files) = (tar::Archive::new(fs::File::open(path).unwrap()), BTreeMap::new());
+    for mut entry in tar.entries().unwrap().map(Result::unwrap) {
+        let mut content = entry.link_name_bytes().unwrap_or_default().into_owned();
+        entry.read_to_end(&mut content).unwrap();
+        assert_eq!(files.insert(entry.path().unwrap().display().to_string(), content), None);
+    }
+    files
 }
 
 pub(crate) fn new_id() -> String {

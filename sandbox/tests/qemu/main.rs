@@ -4,6 +4,10 @@
 
 mod adoption;
 mod endings;
+mod files;
 mod guest;
 mod host;
+mod hostile;
+mod images;
+mod secrets;
 mod templates;

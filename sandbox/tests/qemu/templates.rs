@@ -4,10 +4,10 @@ use std::fs;
 use std::path::PathBuf;
 
 use holdfast_sandbox::{AccelChoice, Hypervisor, Machine, RunError};
-use templates::{Source, build_image};
+use rig::oci::Layer;
 use tokio_util::sync::CancellationToken;
 
-use crate::host::{Host, busybox, command, shell, success};
+use crate::host::{Host, busybox, pack, shell, success};
 
 /// Leaves a random file, and a server that keeps talking.
 fn warmed() -> Machine {
@@ -18,14 +18,23 @@ fn warmed() -> Machine {
 
 #[tokio::test]
 async fn the_warm_line_runs_once_even_across_a_restart() {
-    let (host, machine) = (Host::new(|_| ()), warmed());
-    let ask = || shell("echo hi > /ask; until [ -s /answer ]; do :; done; cat /warm /answer");
+    let (host, dir) = (Host::new(|_| ()), tempfile::tempdir().unwrap());
+    let mut machine = Machine { disk_mib: 100, memory_mib: 96, ..warmed() };
+    machine.layers.push(pack(dir.path(), &Layer::new().file("upper", "layer\n").tar()));
+    // With nothing cached, every file comes from the clone's own disks.
+    let script = "echo 3 > /proc/sys/vm/drop_caches; cat /warm; echo mine > /warm; sync; \
+                  echo hi > /ask; until [ -s /answer ]; do :; done; cat /answer /upper";
+    let ask = || shell(script);
     let (first, second) = tokio::join!(host.run_on(&machine, ask()), host.run_on(&machine, ask()));
     let restarted = Hypervisor::open(host.config.clone()).unwrap();
     let third = restarted.run("third", &machine, ask(), CancellationToken::new()).await;
 
     let [first, second, third] = [first, second, third].map(|exit| success(&exit.unwrap()));
-    assert!(first.ends_with("-\nhi\n") && first == second && first == third, "{first}");
+    assert!(first.ends_with("-\nhi\nlayer\n") && first == second && first == third, "{first}");
+
+    let size = shell("df -m / | awk 'END { print int($2 / 100 + 0.5) }'");
+    let larger = host.run_on(&Machine { disk_mib: 300, ..machine }, size).await;
+    assert_eq!(success(&larger.unwrap()), "3\n");
 }
 
 #[tokio::test]
@@ -35,19 +44,6 @@ async fn cold_boots_warm_every_vm_and_keep_no_snapshot() {
     let (first, second) = tokio::join!(run(), run());
     assert_ne!(success(&first.unwrap()), success(&second.unwrap()));
     assert_eq!(fs::read_dir(host.config.dir.join("snapshots")).unwrap().count(), 0);
-}
-
-#[tokio::test]
-async fn an_image_needs_nothing_but_its_program() {
-    let (host, dir) = (Host::shared(), tempfile::tempdir().unwrap());
-    let (root, image) = (dir.path().join("root"), dir.path().join("odd, name=.erofs"));
-    fs::create_dir(&root).unwrap();
-    fs::copy(rig::busybox_root().join("bin/busybox"), root.join("echo")).unwrap();
-    build_image(&Source::parse(root.to_str().unwrap()).unwrap(), &image).unwrap();
-
-    let machine = Machine { layers: vec![image], memory_mib: 96, ..busybox() };
-    let exit = host.run_on(&machine, command(&["/echo", "alone"])).await.unwrap();
-    assert_eq!(success(&exit), "alone\n");
 }
 
 #[tokio::test]

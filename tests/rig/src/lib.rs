@@ -9,7 +9,9 @@
 
 mod garage;
 mod guest;
+mod internet;
 mod minio;
+mod namespace;
 mod programs;
 mod server;
 mod wait;
@@ -18,8 +20,10 @@ use std::path::PathBuf;
 
 pub use garage::Garage;
 pub use guest::{busybox_image, busybox_root, kernel};
+pub use internet::Internet;
 pub use minio::Minio;
-pub use programs::{binary, tool};
+pub use namespace::Namespace;
+pub use programs::{binary, skip, tool};
 pub use templates::KernelFiles;
 pub use wait::wait_until;
 

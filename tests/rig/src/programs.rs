@@ -27,16 +27,22 @@ pub fn tool(name: &str) -> Option<PathBuf> {
     let installed = crate::user_cache().join("holdfast-test-tools/bin");
     let found = which::which(name).or_else(|_| which::which_in(name, Some(installed), "/")).ok();
     if found.is_none() {
-        assert!(
-            env::var("CI").as_deref() != Ok("true"),
-            "{name} is not installed, and no test may be skipped under CI=true\n\
-             help: put it on PATH, or run scripts/test with micromamba on PATH"
-        );
-        let thread = thread::current();
-        let test = thread.name().unwrap_or("a test");
-        // The harness captures `eprintln!`, but not the stream itself.
-        let notice = format!("SKIPPED {test}: {name} is not installed\n");
-        io::stderr().write_all(notice.as_bytes()).expect("write to stderr");
+        let help = "put it on PATH, or run scripts/test with micromamba on PATH";
+        skip(&format!("{name} is not installed"), help);
     }
     found
+}
+
+/// Says that the calling test is skipped. Under `CI=true` it panics instead.
+#[track_caller]
+pub fn skip(reason: &str, help: &str) {
+    assert!(
+        env::var("CI").as_deref() != Ok("true"),
+        "{reason}, and no test may be skipped under CI=true\nhelp: {help}"
+    );
+    let thread = thread::current();
+    let test = thread.name().unwrap_or("a test");
+    // The harness captures `eprintln!`, but not the stream itself.
+    let notice = format!("SKIPPED {test}: {reason}\n");
+    io::stderr().write_all(notice.as_bytes()).expect("write to stderr");
 }

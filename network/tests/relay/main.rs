@@ -1,0 +1,10 @@
+//! The relay as a process, with this machine's kernel as the guest, in namespaces of the test's own.
+
+#![allow(clippy::unwrap_used, reason = "a helper's panic is its test's failure")]
+
+mod garbage;
+mod guest;
+mod names;
+mod process;
+mod tcp;
+mod udp;

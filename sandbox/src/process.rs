@@ -12,7 +12,7 @@ use std::process::Stdio;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use rustix::fs::{FlockOperation, OFlags};
+use rustix::fs::{FlockOperation, Mode, OFlags};
 use rustix::io::{Errno, FdFlags};
 use rustix::process::{self as sys, Flock, FlockType, Pid, PidfdFlags, Signal};
 use tokio::io::Interest;
@@ -20,6 +20,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
+use crate::confine::{self, Restraints, cgroup};
 use crate::hardware::Hardware;
 
 const LOCK_FILE: &str = "qemu.lock";
@@ -45,6 +46,7 @@ impl Spawner {
     pub(crate) fn new(qemu: PathBuf) -> io::Result<Self> {
         let (jobs, queue) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
         let thread = std::thread::Builder::new().name("qemu-spawner".into());
+        cgroup::sweep();
         thread.spawn(move || queue.into_iter().for_each(|job| job()))?;
         Ok(Self { qemu, jobs })
     }
@@ -55,15 +57,19 @@ impl Spawner {
         folder: &Path,
         lifetime: Lifetime,
     ) -> io::Result<Process> {
+        let restraints = Restraints::prepare(&self.qemu, &hardware)?;
+        let limits = restraints.limits;
         let (reply, spawned) = oneshot::channel();
         let (qemu, folder, runtime) = (self.qemu.clone(), folder.to_owned(), Handle::current());
         let job = move || {
             let _runtime = runtime.enter();
             // If nobody waits any more, dropping the process kills it.
-            let _ = reply.send(Process::spawn(&qemu, hardware, &folder, lifetime));
+            let _ = reply.send(Process::spawn(&qemu, hardware, restraints, &folder, lifetime));
         };
         self.jobs.send(Box::new(job)).map_err(|_| io::Error::other("the spawning thread died"))?;
-        spawned.await.map_err(io::Error::other)?
+        let process = spawned.await.map_err(io::Error::other)??;
+        cgroup::enclose(process.pid, limits).await?;
+        Ok(process)
     }
 }
 
@@ -79,9 +85,12 @@ impl Process {
     fn spawn(
         qemu: &Path,
         mut hardware: Hardware,
+        restraints: Restraints,
         folder: &Path,
         lifetime: Lifetime,
     ) -> io::Result<Self> {
+        // QEMU starts in the folder, and so is past whatever guards the way to it.
+        rustix::fs::chmod(folder, Mode::RWXU)?;
         let lock = hardware.inherit(File::create(folder.join(LOCK_FILE))?);
         let inherited: Vec<_> = hardware.descriptors.iter().map(AsRawFd::as_raw_fd).collect();
         let (stderr, child_stderr) = io::pipe()?;
@@ -93,11 +102,12 @@ impl Process {
         command.args(&hardware.arguments).env_clear().current_dir(folder);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(child_stderr);
         let parent = sys::getpid();
+        let prepare = move || prepare_child(&inherited, lock, &restraints, parent, lifetime);
         // SAFETY: `prepare_child` makes only system calls, and allocates nothing.
-        unsafe { command.pre_exec(move || prepare_child(&inherited, lock, parent, lifetime)) };
+        unsafe { command.pre_exec(prepare) };
 
         // Once `child` is dropped, tokio reaps it when it ends.
-        let mut child = command.spawn()?;
+        let mut child = command.spawn().map_err(|cause| explain(qemu, cause))?;
         let pid = child.id().and_then(|id| Pid::from_raw(id as i32)).ok_or(Errno::SRCH)?;
         let mut process = Self::open(pid).inspect_err(|_| drop(child.start_kill()))?;
         (process.stderr, process.kill_on_drop) = (Some(stderr), true);
@@ -127,7 +137,9 @@ impl Process {
     /// Kills QEMU and waits until it has gone.
     pub(crate) async fn kill(&self) -> io::Result<()> {
         signal_death(self.pidfd.get_ref())?;
-        tokio::time::timeout(DEATH_DEADLINE, self.pidfd.readable()).await?.map(drop)
+        tokio::time::timeout(DEATH_DEADLINE, self.pidfd.readable()).await?.map(drop)?;
+        cgroup::remove(self.pid);
+        Ok(())
     }
 
     /// What QEMU has written to its standard error, if this process started it.
@@ -161,7 +173,21 @@ impl Drop for Process {
 pub(crate) async fn kill_in(folder: &Path) -> io::Result<()> {
     match Process::find(folder)? {
         Some(process) => process.kill().await,
-        None => Ok(()),
+        None => {
+            // It may have ended by itself, or been dropped.
+            cgroup::sweep();
+            Ok(())
+        }
+    }
+}
+
+fn explain(qemu: &Path, cause: io::Error) -> io::Error {
+    match cause.kind() {
+        io::ErrorKind::PermissionDenied => io::Error::other(format!(
+            "{}: {cause}\nhelp: install QEMU where every user can run it",
+            qemu.display()
+        )),
+        _ => cause,
     }
 }
 
@@ -187,16 +213,19 @@ fn lock_holder(folder: &Path) -> io::Result<Option<Pid>> {
 fn prepare_child(
     inherited: &[RawFd],
     lock: RawFd,
+    restraints: &Restraints,
     parent: Pid,
     lifetime: Lifetime,
 ) -> io::Result<()> {
+    confine::leave_parent()?;
     // SAFETY: the caller's `Hardware` keeps all of these open until the child has started.
     let borrow = |fd| unsafe { BorrowedFd::borrow_raw(fd) };
     for &fd in inherited {
         rustix::io::fcntl_setfd(borrow(fd), FdFlags::empty())?;
     }
     rustix::fs::fcntl_lock(borrow(lock), FlockOperation::NonBlockingLockExclusive)?;
-    sys::setsid()?;
+    restraints.apply()?;
+    // Only now, since a change of user clears it.
     if lifetime == Lifetime::DiesWithParent {
         sys::set_parent_process_death_signal(Some(Signal::KILL))?;
     }

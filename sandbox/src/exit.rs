@@ -24,6 +24,11 @@ pub struct Exit {
     pub stdout: Output,
     /// Its standard error.
     pub stderr: Output,
+    /// A tar of what was collected, which exists until the sandbox is released. `None` if nothing
+    /// matched.
+    pub files: Option<PathBuf>,
+    /// Why files are missing or incomplete.
+    pub files_trouble: Option<String>,
     /// What ran its VM.
     pub accel: Accel,
     /// When it started, by the host's clock.
@@ -93,7 +98,7 @@ impl From<protocol::Ending> for Ending {
 /// Why a run has no [`Exit`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum RunError {
-    /// The template does not boot. If others do on this host, another host would fare no better.
+    /// The template does not boot or mount. If others do on this host, another host would fare no better.
     #[error("{0}")]
     Template(String),
     /// The template boots, and its warm line fails.

@@ -12,7 +12,9 @@ mod guest;
 mod internet;
 mod minio;
 mod namespace;
+pub mod oci;
 mod programs;
+mod registry;
 mod server;
 mod wait;
 
@@ -24,6 +26,7 @@ pub use internet::Internet;
 pub use minio::Minio;
 pub use namespace::Namespace;
 pub use programs::{binary, skip, tool};
+pub use registry::Registry;
 pub use templates::KernelFiles;
 pub use wait::wait_until;
 

@@ -81,8 +81,8 @@ fn is_syn(packet: &Packet) -> bool {
     })
 }
 
-/// smoltcp asserts things about sequence numbers that a hostile peer can make false. That costs
-/// the guest the one connection.
+/// smoltcp panics when its sequence numbers are out of order. A guest that finds a way to bring
+/// that about loses the one connection.
 fn contain<T>(step: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(step)).ok()
 }

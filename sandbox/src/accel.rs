@@ -136,6 +136,9 @@ impl Selector {
             let cause = format!("cannot open {}: {error}", self.device.display());
             return self.do_without_kvm(&cause, "enable virtualisation and join the `kvm` group");
         }
+        if let Some(obstacle) = crate::confine::user::kvm_obstacle(&self.device) {
+            return self.do_without_kvm(&obstacle.what, &obstacle.remedy);
+        }
         let accel = match self.recall() {
             Some(accel) => accel,
             None => {

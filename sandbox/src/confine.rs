@@ -2,7 +2,7 @@
 //! allows it, and none depends on another.
 
 pub(crate) mod cgroup;
-mod files;
+pub(crate) mod files;
 mod hierarchy;
 pub(crate) mod user;
 

@@ -41,8 +41,9 @@ const WRITABLE: &str = "cache=unsafe,rerror=stop,werror=stop";
 pub(crate) struct Hardware {
     pub(crate) arguments: Vec<String>,
     pub(crate) descriptors: Vec<OwnedFd>,
-    accel: Accel,
-    memory_mib: u32,
+    pub(crate) accel: Accel,
+    pub(crate) cpus: u32,
+    pub(crate) memory_mib: u32,
 }
 
 impl Hardware {
@@ -52,6 +53,7 @@ impl Hardware {
             arguments: arguments.map(String::from).into(),
             descriptors: Vec::new(),
             accel,
+            cpus: machine.cpus,
             memory_mib: machine.memory_mib,
         };
         this.set("-sandbox", SECCOMP);

@@ -106,6 +106,12 @@ impl Hypervisor {
         Ok((outputs.stdout, outputs.stderr))
     }
 
+    /// The first things that a sandbox was not allowed to reach, each with the reason. The guest
+    /// chose the names in them, and nothing is masked.
+    pub fn refusals(&self, id: &str) -> io::Result<Vec<String>> {
+        Ok(crate::relay::refusals(self.folder(id)?.path()))
+    }
+
     /// The ids of all sandboxes that have not been released, in order.
     pub fn sandboxes(&self) -> io::Result<Vec<String>> {
         let mut ids = Vec::new();

@@ -184,7 +184,7 @@ impl Launcher {
             warm_up(&mut vm, machine, &self.scratch).await?;
         }
         await_quiet(&mut vm, 0).await?;
-        let taken = timeout(BOOT_DEADLINE, Snapshot::take(vm, memory, disk, folder.path())).await;
+        let taken = timeout(BOOT_DEADLINE, Snapshot::take(vm, memory, disk)).await;
         taken.unwrap_or_else(|late| Err(late.into())).map_err(failed())
     }
 

@@ -9,10 +9,12 @@
 //! | A ready VM | `launcher`, `handshake`, `accel`, `warm`, `snapshot`, `snapshot_cache`, `initramfs` |
 //! | Its disks | `disks`, `ext4`, `sparse` |
 //! | One QEMU | `vm`, `hardware`, `process`, `monitor`, `link` |
+//! | Around it | `confine`, `relay` |
 
 mod accel;
 mod capture;
 mod collected;
+mod confine;
 mod disks;
 mod exit;
 mod ext4;
@@ -40,6 +42,7 @@ mod warm;
 mod watch;
 
 pub use accel::{Accel, AccelChoice, UnknownAccel};
+pub use confine::{Safeguard, Weakness, confinement};
 pub use exit::{Ending, Exit, MAX_OUTPUT_BYTES, Output, RunError};
 pub use guest_agent::protocol::Collect;
 pub use hypervisor::{Config, Hypervisor};

@@ -3,14 +3,17 @@
 //! qapi supplies the commands and replies. The transport is ours, because it must have time-outs,
 //! bound its lines, skip events that it does not know, and survive being cancelled.
 
-use std::io;
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use futures::StreamExt;
 use qapi::{Command, Execute, qmp};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
@@ -50,6 +53,20 @@ impl Monitor {
         // Events are not replayed: the guest may have halted before we came.
         monitor.send(qmp::query_status {}).await?;
         Ok(monitor)
+    }
+
+    /// Gives QEMU, which can open nothing by itself, a descriptor to know as `name`.
+    pub(crate) async fn hand_over(&mut self, name: &str, descriptor: OwnedFd) -> io::Result<()> {
+        let (socket, descriptors) = (self.lines.get_ref(), [descriptor.as_fd()]);
+        let send = || {
+            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+            let mut rights = SendAncillaryBuffer::new(&mut space);
+            rights.push(SendAncillaryMessage::ScmRights(&descriptors));
+            // It has to ride on some byte, and JSON ignores a space.
+            Ok(sendmsg(socket, &[IoSlice::new(b" ")], &mut rights, SendFlags::NOSIGNAL)?)
+        };
+        socket.async_io(Interest::WRITABLE, send).await?;
+        self.execute(qmp::getfd { fdname: name.into() }).await.map(drop)
     }
 
     pub(crate) async fn execute<C: Command>(&mut self, command: C) -> io::Result<C::Ok> {

@@ -184,8 +184,10 @@ pub(crate) async fn kill_in(folder: &Path) -> io::Result<()> {
 fn explain(qemu: &Path, cause: io::Error) -> io::Error {
     match cause.kind() {
         io::ErrorKind::PermissionDenied => io::Error::other(format!(
-            "{}: {cause}\nhelp: install QEMU where every user can run it",
-            qemu.display()
+            "{}: {cause}\nhelp: install QEMU where every user can run it; if it needs files \
+             elsewhere, list their folders in {}",
+            qemu.display(),
+            confine::files::FOLDERS_VARIABLE
         )),
         _ => cause,
     }

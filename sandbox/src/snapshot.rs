@@ -16,13 +16,13 @@ use qapi::qmp::{self, MigrationCapability, MigrationCapabilityStatus, MigrationS
 use rustix::fs::{MemfdFlags, SealFlags};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{UnixListener, UnixStream};
+use tokio::net::UnixStream;
 
 use crate::hardware::Hardware;
 use crate::sparse::Outline;
-use crate::vm::{SocketFolder, Vm};
+use crate::vm::Vm;
 
-const STATE_SOCKET: &str = "state.sock";
+const STATE_SOCKET: &str = "state";
 
 /// Device state is some 60 KiB, and 10 KiB more for each CPU.
 const MAX_STATE_BYTES: u64 = 16 << 20;
@@ -53,22 +53,18 @@ pub(crate) fn blank_memory(bytes: u64) -> io::Result<File> {
 }
 
 impl Snapshot {
-    /// Freezes `vm`, which runs in `folder` with `memory` as its RAM.
-    pub(crate) async fn take(
-        mut vm: Vm,
-        memory: File,
-        disk: Option<File>,
-        folder: &Path,
-    ) -> io::Result<Self> {
-        let listener = UnixListener::bind(SocketFolder::open(folder)?.address(STATE_SOCKET))?;
+    /// Freezes `vm`, which runs with `memory` as its RAM.
+    pub(crate) async fn take(mut vm: Vm, memory: File, disk: Option<File>) -> io::Result<Self> {
+        let (ours, theirs) = UnixStream::pair()?;
+        vm.monitor.hand_over(STATE_SOCKET, theirs.into_std()?.into()).await?;
         vm.monitor.execute(leave_memory_out()).await?;
         // QEMU stops the guest itself and notes that it was running, so clones need no `cont`.
-        let uri = Some(format!("unix:{STATE_SOCKET}"));
+        let uri = Some(format!("fd:{STATE_SOCKET}"));
         vm.monitor
             .execute(qmp::migrate { uri, channels: None, detach: None, resume: None })
             .await?;
         let mut state = Vec::new();
-        listener.accept().await?.0.take(MAX_STATE_BYTES).read_to_end(&mut state).await?;
+        ours.take(MAX_STATE_BYTES).read_to_end(&mut state).await?;
         loop {
             match vm.monitor.execute(QueryMigration {}).await?.status {
                 MigrationStatus::completed => break,

@@ -94,14 +94,14 @@ impl Vm {
 }
 
 /// Names sockets through a descriptor of their folder, since an address holds only 107 bytes.
-pub(crate) struct SocketFolder(File);
+struct SocketFolder(File);
 
 impl SocketFolder {
-    pub(crate) fn open(folder: &Path) -> io::Result<Self> {
+    fn open(folder: &Path) -> io::Result<Self> {
         File::open(folder).map(Self)
     }
 
-    pub(crate) fn address(&self, name: &str) -> String {
+    fn address(&self, name: &str) -> String {
         format!("/proc/self/fd/{}/{name}", self.0.as_raw_fd())
     }
 

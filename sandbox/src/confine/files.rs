@@ -3,7 +3,7 @@
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
-use std::{fs, io};
+use std::{env, fs, io};
 
 use landlock::{
     ABI, Access, AccessFs, AccessNet, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
@@ -36,6 +36,9 @@ const SYSTEM: [&str; 13] = [
 
 /// The same beside a QEMU that is installed elsewhere, as `PREFIX/bin/qemu-system-x86_64`.
 const UNDER_PREFIX: [&str; 4] = ["lib", "lib64", "libexec", "share/qemu"];
+
+/// Lists more folders that QEMU may read and write, for one that is wrapped or unusually installed.
+pub(crate) const FOLDERS_VARIABLE: &str = "HOLDFAST_QEMU_FOLDERS";
 
 /// A file that QEMU opens again as `/proc/self/fd/N`, which checks every permission anew.
 pub(super) struct HandedFile<'a> {
@@ -87,7 +90,11 @@ impl FileRules {
 
 pub(super) fn state() -> Result<String, Weakness> {
     match deny_everything().ok().and_then(Option::<OwnedFd>::from) {
-        Some(_) => Ok("Landlock lets QEMU open only its installation and its VM's files".into()),
+        Some(_) => {
+            let extra =
+                env::var(FOLDERS_VARIABLE).map(|it| format!(", and {it}")).unwrap_or_default();
+            Ok(format!("Landlock lets QEMU open only its installation and its VM's files{extra}"))
+        }
         None => Err(Weakness::new(
             "there is no Landlock, so QEMU can open whatever its user can",
             "use Linux 5.13 or newer, with `landlock` in /sys/kernel/security/lsm",
@@ -109,7 +116,9 @@ fn allow(qemu: &Path, handed: &[HandedFile], kvm: bool) -> Result<RulesetCreated
     let readable = SYSTEM.map(Path::new).into_iter().chain(installed.iter().map(AsRef::as_ref));
     let devices = ["/dev/null"].into_iter().chain(kvm.then_some(KVM_DEVICE));
     let read_write = AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::Truncate;
+    let extra = env::var_os(FOLDERS_VARIABLE).unwrap_or_default();
     deny_everything()?
+        .add_rules(path_beneath_rules(env::split_paths(&extra), AccessFs::from_all(WANTED)))?
         .add_rules(path_beneath_rules(readable.chain([qemu]), AccessFs::from_read(WANTED)))?
         .add_rules(path_beneath_rules(devices, read_write | AccessFs::IoctlDev))?
         .add_rules(handed.iter().map(|file| {

@@ -31,7 +31,8 @@ impl Hierarchy {
         }
         let (top, own) = locate(mounts, own, "")
             .ok_or_else(|| unlimited("no cgroups are mounted", "mount /sys/fs/cgroup"))?;
-        let delegated = own.ancestors().take_while(|it| it.starts_with(&top)).find(|it| is_delegated(it));
+        let delegated =
+            own.ancestors().take_while(|it| it.starts_with(&top)).find(|it| is_delegated(it));
         let parent = match delegated {
             None => {
                 enable(&top)?;
@@ -86,7 +87,11 @@ fn locate(mounts: &str, own: &str, controller: &str) -> Option<(PathBuf, PathBuf
         else {
             return None;
         };
-        let fits = if controller.is_empty() { kind == "cgroup2" } else { kind == "cgroup" && lists(options) };
+        let fits = if controller.is_empty() {
+            kind == "cgroup2"
+        } else {
+            kind == "cgroup" && lists(options)
+        };
         let below = own.strip_prefix(root).ok().filter(|_| fits)?;
         Some((at.into(), Path::new(at).join(below)))
     })
@@ -118,7 +123,10 @@ mod tests {
     #[test]
     fn a_delegated_cgroup_is_never_left() {
         assert_eq!(v2_parent("system.slice/plain").unwrap(), Path::new("holdfast"));
-        assert_eq!(v2_parent("system.slice/given/worker").unwrap(), Path::new("system.slice/given"));
+        assert_eq!(
+            v2_parent("system.slice/given/worker").unwrap(),
+            Path::new("system.slice/given")
+        );
         for own in ["system.slice/given", "user.slice/given/app.slice/terminal"] {
             assert!(v2_parent(own).unwrap_err().remedy.contains("DelegateSubgroup"));
         }

@@ -3,11 +3,13 @@
 #![allow(clippy::unwrap_used, reason = "a helper's panic is its test's failure")]
 
 mod adoption;
+mod confinement;
 mod endings;
 mod files;
 mod guest;
 mod host;
 mod hostile;
 mod images;
+mod network;
 mod secrets;
 mod templates;

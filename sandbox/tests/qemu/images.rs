@@ -10,7 +10,7 @@ use crate::host::{Host, busybox, command, pack, shell, success};
 #[tokio::test]
 async fn images_of_any_number_of_layers_share_one_snapshot() {
     let (host, dir) = (Host::new(|_| ()), tempfile::tempdir().unwrap());
-    let pack = |layer| pack(dir.path(), &layer.tar());
+    let pack = |layer: Layer| pack(dir.path(), &layer.tar());
     let again = pack(Layer::new().file("twice", "upper\n"));
     let mut layers = vec![rig::busybox_image(), again.clone()];
     layers.push(pack(Layer::new().file("gone", "").file("shut/old", "").file("twice", "lower\n")));

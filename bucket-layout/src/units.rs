@@ -23,7 +23,7 @@ pub enum InvalidAmount {
     #[error("{0:?} is not a number of CPUs\nhelp: write a whole number from 1, such as 2")]
     Cpus(String),
     /// Of memory.
-    #[error("{0:?} is not an amount of memory\nhelp: write it with a unit, such as 512MiB or 2GiB")]
+    #[error("{0:?} is not a size\nhelp: write it with a unit, such as 512MiB or 2GiB")]
     Memory(String),
 }
 
@@ -39,10 +39,25 @@ impl FromStr for Cpus {
 impl FromStr for Mebibytes {
     type Err = InvalidAmount;
 
-    /// Rounds up to a whole mebibyte. A bare number is refused: it could mean bytes or mebibytes.
+    /// Rounds up to a whole mebibyte. A lone letter is a power of two, as it is to Docker and QEMU.
+    /// A bare number is refused: it could mean bytes or mebibytes.
     fn from_str(text: &str) -> Result<Self, InvalidAmount> {
-        Some(text.trim())
-            .filter(|text| text.ends_with(char::is_alphabetic))
+        let lower = text.to_lowercase();
+        let (number, unit) = lower.split_at(lower.find(char::is_alphabetic).unwrap_or(lower.len()));
+        let unit = match unit.trim().trim_end_matches('s') {
+            "k" | "kibibyte" => "KiB",
+            "m" | "mebibyte" => "MiB",
+            "g" | "gibibyte" => "GiB",
+            "t" | "tebibyte" => "TiB",
+            "byte" => "B",
+            "kilobyte" => "KB",
+            "megabyte" => "MB",
+            "gigabyte" => "GB",
+            "terabyte" => "TB",
+            other => other,
+        };
+        Some(format!("{}{unit}", number.trim()))
+            .filter(|_| !unit.is_empty())
             .and_then(|text| text.parse::<ByteSize>().ok())
             .and_then(|size| u32::try_from(size.as_u64().div_ceil(MIB)).ok())
             .filter(|&mebibytes| mebibytes > 0)
@@ -146,7 +161,8 @@ mod tests {
 
     #[test]
     fn memory_reads_as_people_write_it() {
-        for (text, mebibytes) in [("256MiB", 256), ("1.5 GiB", 1536), ("2gib", 2048), ("1GB", 954)]
+        for (text, mebibytes) in
+            [("256MiB", 256), ("1.5 GiB", 1536), ("2gib", 2048), ("2G", 2048), ("1GB", 954)]
         {
             assert_eq!(text.parse(), Ok(Mebibytes(mebibytes)), "{text}");
         }

@@ -24,7 +24,7 @@ mod wait;
 mod worker;
 
 use crate::connect::Globals;
-use crate::failure::Outcome;
+use crate::failure::{Failure, Outcome};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -74,6 +74,8 @@ pub(crate) enum Command {
     /// Overrule the brake that holds the work of silent workers
     #[command(subcommand)]
     Brake(brake::Brake),
+    #[command(hide = true)]
+    Relay(relay::Relay),
 }
 
 impl Command {
@@ -81,8 +83,20 @@ impl Command {
         matches!(self, Self::Planner(_) | Self::Worker(_))
     }
 
-    pub(crate) async fn run(self, globals: &Globals) -> Outcome {
+    pub(crate) fn run(self, globals: &Globals) -> Outcome {
+        if let Self::Relay(relay) = self {
+            return relay.run();
+        }
+        let runtime = tokio::runtime::Runtime::new().map_err(Failure::unable)?;
+        let outcome = runtime.block_on(self.dispatch(globals));
+        // A request that hangs in a thread must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    }
+
+    async fn dispatch(self, globals: &Globals) -> Outcome {
         match self {
+            Self::Relay(command) => command.run(),
             Self::Run(command) => command.run(globals).await,
             Self::Submit(command) => command.run(globals).await,
             Self::Wait(command) => command.run(globals).await,

@@ -38,12 +38,14 @@ impl KernelChoice {
 
 /// Pins the images that a draft's tasks name and that it lacks, and checks that each has a command.
 pub(crate) async fn pin(draft: &Draft, folder: &Path) -> Result<(Vec<String>, Import), Failure> {
-    let has = |name: &str| matches!(&draft.source, Source::Images(it) if it.images.contains_key(name));
-    let names: Vec<_> = draft.images().into_iter().filter(|name| !has(name)).map(str::to_owned).collect();
+    let has =
+        |name: &str| matches!(&draft.source, Source::Images(it) if it.images.contains_key(name));
+    let names: Vec<_> =
+        draft.images().into_iter().filter(|name| !has(name)).map(str::to_owned).collect();
     let sources = names.iter().map(|name| ImageSource::parse(name, folder));
-    let sources = sources.collect::<Result<_, _>>().map_err(|error| {
-        Failure::bad_input(format_args!("{}: {error}", draft.source_location))
-    })?;
+    let sources = sources
+        .collect::<Result<_, _>>()
+        .map_err(|error| Failure::bad_input(format_args!("{}: {error}", draft.source_location)))?;
     let meter = Meter::new();
     let import = Import::pin(sources, &Surroundings::real(), |step| meter.show(step)).await?;
     for (name, defaults) in names.iter().zip(import.defaults()) {
@@ -70,7 +72,11 @@ pub(crate) async fn complete(
     Ok(())
 }
 
-pub(crate) async fn store(client: &Client, import: Import, kernel: &Kernel) -> Result<Vec<Template>, Failure> {
+pub(crate) async fn store(
+    client: &Client,
+    import: Import,
+    kernel: &Kernel,
+) -> Result<Vec<Template>, Failure> {
     let (scratch, meter) = (folders::scratch()?, Meter::new());
     Ok(import.store(client, kernel, scratch.path(), |step| meter.show(step)).await?)
 }

@@ -104,8 +104,16 @@ impl JobReport {
     }
 
     pub(crate) fn print_table(reports: &[Self]) -> Result<(), Failure> {
-        let mut table =
-            Table::new(["JOB", "STATE", "DONE", "RUNNING", "SUBMITTED", "TENANT", "CELL", "OUTCOMES"]);
+        let mut table = Table::new([
+            "JOB",
+            "STATE",
+            "DONE",
+            "RUNNING",
+            "SUBMITTED",
+            "TENANT",
+            "CELL",
+            "OUTCOMES",
+        ]);
         for report in reports {
             table.push([
                 report.job.to_string(),

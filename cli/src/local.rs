@@ -30,7 +30,8 @@ pub(crate) struct Local {
 impl Local {
     pub(crate) fn open(client: &Client, machine: &Machine) -> Result<Self, Failure> {
         let folder = folders::scratch()?;
-        let sandboxes = machine.clone().for_one_boot().sandboxes(folder.path(), Vms::DieWithThisProcess)?;
+        let sandboxes =
+            machine.clone().for_one_boot().sandboxes(folder.path(), Vms::DieWithThisProcess)?;
         Ok(Self { client: client.clone(), sandboxes, _folder: folder })
     }
 
@@ -47,7 +48,8 @@ impl Local {
         }
         let id: SandboxId = self.client.surroundings.id();
         let watch = async {
-            let mut run = pin!(self.sandboxes.run_collecting(id, launch, collect, CancellationToken::new()));
+            let mut run =
+                pin!(self.sandboxes.run_collecting(id, launch, collect, CancellationToken::new()));
             loop {
                 let end = timeout(PRINT_INTERVAL, &mut run).await;
                 streams.print(&self.sandboxes.tails(id, streams.printed, MAX_OUTPUT_BYTES))?;

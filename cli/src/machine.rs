@@ -37,7 +37,13 @@ pub(crate) struct Machine {
     #[arg(long, env = "HOLDFAST_CACHE_SIZE", value_name = "SIZE")]
     cache_size: Option<Mebibytes>,
     /// Grant a variable of this process to a tenant's jobs, as a secret; may be repeated
-    #[arg(long, env = "HOLDFAST_SECRET", hide_env_values = true, value_delimiter = ',', value_name = "[TENANT:]NAME")]
+    #[arg(
+        long,
+        env = "HOLDFAST_SECRET",
+        hide_env_values = true,
+        value_delimiter = ',',
+        value_name = "[TENANT:]NAME"
+    )]
     secret: Vec<String>,
     /// Grant each file DIR/TENANT/NAME as a secret
     #[arg(long, env = "HOLDFAST_SECRETS_DIR", value_name = "DIR")]
@@ -62,7 +68,12 @@ impl Machine {
     }
 
     /// A worker's settings, for a state folder that exists.
-    pub(crate) fn config(&self, cell: &CellName, name: WorkerName, state_dir: &Path) -> Result<Config, Failure> {
+    pub(crate) fn config(
+        &self,
+        cell: &CellName,
+        name: WorkerName,
+        state_dir: &Path,
+    ) -> Result<Config, Failure> {
         let disk = rustix::fs::statvfs(state_dir).map_err(|error| at(state_dir)(error.into()))?;
         let half_the_disk = disk.f_blocks.saturating_mul(disk.f_frsize) / 2;
         Ok(Config {

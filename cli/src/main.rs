@@ -37,13 +37,7 @@ struct Arguments {
 fn main() -> ExitCode {
     let Arguments { globals, command } = Arguments::parse();
     logging::start(command.is_daemon());
-    let outcome = tokio::runtime::Runtime::new().map_err(Failure::unable).and_then(|runtime| {
-        let outcome = runtime.block_on(command.run(&globals));
-        // A request that hangs in a thread must not hold up the exit.
-        runtime.shutdown_background();
-        outcome
-    });
-    ExitCode::from(outcome.unwrap_or_else(Failure::report) as u8)
+    ExitCode::from(command.run(&globals).unwrap_or_else(Failure::report) as u8)
 }
 
 #[cfg(test)]

@@ -6,7 +6,9 @@ use tokio_util::sync::CancellationToken;
 use crate::failure::{Exit, Failure};
 
 /// Does `work` until either signal. It is then dropped, and so clears up after itself.
-pub(crate) async fn interruptible<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+pub(crate) async fn interruptible<T>(
+    work: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
     stop_token()?.run_until_cancelled(work).await.unwrap_or_else(|| Err(Failure::interrupted()))
 }
 

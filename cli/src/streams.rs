@@ -39,12 +39,19 @@ impl Streams {
                 continue;
             }
             if let Some(gap) = tail.offset.checked_sub(*printed).filter(|&gap| gap > 0) {
-                _ = writeln!(new, "\n[holdfast: {gap} bytes are not shown; the result will have them]");
+                _ = writeln!(
+                    new,
+                    "\n[holdfast: {gap} bytes are not shown; the result will have them]"
+                );
             }
             new.extend(&tail.bytes[printed.saturating_sub(tail.offset) as usize..]);
             *printed = tail.end();
             if *printed >= MAX_OUTPUT_BYTES {
-                _ = writeln!(new, "\n[holdfast: cut here; a stream keeps its first {} MiB]", MAX_OUTPUT_BYTES >> 20);
+                _ = writeln!(
+                    new,
+                    "\n[holdfast: cut here; a stream keeps its first {} MiB]",
+                    MAX_OUTPUT_BYTES >> 20
+                );
             }
         }
         let [stdout, stderr] = &news;

@@ -19,7 +19,8 @@ const OWNER_READ_WRITE: u32 = 0o600;
 pub(crate) fn unpack(tar: impl Read, root: &Path) -> io::Result<(u64, u64)> {
     fs::create_dir(root)?;
     let allowance = Cell::new(MAX_HEADER_BYTES);
-    let mut archive = tar::Archive::new(Rationed { inner: BufReader::new(tar), allowance: &allowance });
+    let mut archive =
+        tar::Archive::new(Rationed { inner: BufReader::new(tar), allowance: &allowance });
     let (mut files, mut refused) = (0, 0);
     for entry in archive.entries()? {
         let mut entry = entry?;
@@ -97,7 +98,8 @@ impl<R: Read> Read for Rationed<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buffer)?;
         let left = self.allowance.get().checked_sub(count as u64);
-        self.allowance.set(left.ok_or_else(|| io::Error::other("its archive has an endless header"))?);
+        self.allowance
+            .set(left.ok_or_else(|| io::Error::other("its archive has an endless header"))?);
         Ok(count)
     }
 }
@@ -169,7 +171,8 @@ mod tests {
         header.set_entry_type(EntryType::GNULongName);
         header.set_size(1 << 32);
         header.set_cksum();
-        let (folder, tar) = (tempfile::tempdir().unwrap(), header.as_bytes().chain(io::repeat(b'a')));
+        let (folder, tar) =
+            (tempfile::tempdir().unwrap(), header.as_bytes().chain(io::repeat(b'a')));
         let error = unpack(tar, &folder.path().join("out")).unwrap_err();
         assert_eq!(error.to_string(), "its archive has an endless header");
     }

@@ -61,7 +61,11 @@ impl CellView {
         };
         findings.extend(self.of_backlog(planned));
         if planned.pause.is_on() && !planned.cancelled {
-            findings.push(finding("paused", format!("{} is paused", job.name), "`holdfast resume JOB` lets it go on"));
+            findings.push(finding(
+                "paused",
+                format!("{} is paused", job.name),
+                "`holdfast resume JOB` lets it go on",
+            ));
         }
         let holders = self
             .plan
@@ -222,9 +226,13 @@ impl CellView {
         let large_enough = self.live_workers().filter(|status| size.fits_in(status.capacity));
         let lacking: Option<Vec<_>> = large_enough.map(|it| it.secrets.lacks(&job.terms)).collect();
         if quota.is_some_and(|quota| !size.fits_in(quota)) {
-            Some((format!("{need}, more than the quota of tenant {tenant}"), "raise it with `holdfast tenant set`"))
+            Some((
+                format!("{need}, more than the quota of tenant {tenant}"),
+                "raise it with `holdfast tenant set`",
+            ))
         } else if let Some(secret) = lacking?.first() {
-            let problem = format!("no worker that fits it grants the secret {secret} to tenant {tenant}");
+            let problem =
+                format!("no worker that fits it grants the secret {secret} to tenant {tenant}");
             Some((problem, "start a worker with `--secret TENANT:NAME` or `--secrets-dir`"))
         } else {
             let largest = self.live_workers().map(|status| status.capacity).max()?;

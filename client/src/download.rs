@@ -31,9 +31,11 @@ impl Client {
             return Ok(Some(present));
         }
         let failed = |error| failure(&row.task, to, &error);
-        let tar = fs::create_dir_all(to).and_then(|()| NamedTempFile::with_prefix_in(".holdfast-", to));
+        let tar =
+            fs::create_dir_all(to).and_then(|()| NamedTempFile::with_prefix_in(".holdfast-", to));
         let (file, tar) = tar.map_err(failed)?.into_parts();
-        let (key, mut file) = (keys::output(row.job_id, blob.digest), tokio::fs::File::from_std(file));
+        let (key, mut file) =
+            (keys::output(row.job_id, blob.digest), tokio::fs::File::from_std(file));
         match self.bucket.download(&key, blob, &mut file).await {
             Err(DownloadError::Bucket(error)) => return Err(error.into()),
             Err(DownloadError::Disk(error)) => return Err(failed(error)),
@@ -82,7 +84,10 @@ fn folder_name(task: &str) -> String {
     for (at, c) in task.char_indices() {
         if name.len() >= MAX_FOLDER_BYTES {
             return format!("{name}%-{:.16}", Digest::of(task.as_bytes()));
-        } else if matches!(c, '/' | '%' | '\\') || c.is_ascii_control() || (at == 0 && matches!(c, '.' | '-')) {
+        } else if matches!(c, '/' | '%' | '\\')
+            || c.is_ascii_control()
+            || (at == 0 && matches!(c, '.' | '-'))
+        {
             name += &format!("%{:02X}", u32::from(c));
         } else {
             name.push(c);

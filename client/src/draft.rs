@@ -108,7 +108,9 @@ impl Draft {
     /// Refuses an image, or the template, that would leave some task with nothing to run.
     pub fn check_command(&self, image: Option<&str>, defaults: &Defaults) -> Result<(), Error> {
         let task = self.needs.get(&image.map(str::to_owned)).into_iter().flatten().next();
-        let Some(task) = task.filter(|_| defaults.argv(&Task::default()).is_empty()) else { return Ok(()) };
+        let Some(task) = task.filter(|_| defaults.argv(&Task::default()).is_empty()) else {
+            return Ok(());
+        };
         Err(Error::Input(format!(
             "{}: task `{task}` has no command, and {} has no ENTRYPOINT or CMD\n\
              help: add one to the job file, such as `command = [\"make\", \"test\"]`",
@@ -119,7 +121,11 @@ impl Draft {
 
     /// Refuses a name that is taken by different work. Images count by name: the job that is there
     /// has pinned them.
-    pub(crate) fn check_against(&self, template: Option<Digest>, existing: &Job) -> Result<(), Error> {
+    pub(crate) fn check_against(
+        &self,
+        template: Option<Digest>,
+        existing: &Job,
+    ) -> Result<(), Error> {
         let inputs = self.inputs.as_ref().map(|it| (it.part, &it.places));
         let differs = match &existing.templates {
             _ if existing.tasks.content != self.tasks.content => "other tasks".to_owned(),
@@ -151,7 +157,12 @@ pub(crate) struct Drafter {
 impl Drafter {
     pub(crate) fn new(name: JobName) -> Result<Self, Error> {
         let file = NamedTempFile::with_prefix("holdfast-tasks-")?;
-        Ok(Self { name, writer: Writer::new(BufWriter::new(file.reopen()?)), file, needs: Needs::new() })
+        Ok(Self {
+            name,
+            writer: Writer::new(BufWriter::new(file.reopen()?)),
+            file,
+            needs: Needs::new(),
+        })
     }
 
     pub(crate) fn push(&mut self, task: Task, resources: Resources) -> Result<(), Error> {

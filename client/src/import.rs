@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use bucket_layout::{Digest, Surroundings};
 use bucket_layout::part::Part;
 use bucket_layout::template::{Defaults, Kernel, Template};
+use bucket_layout::{Digest, Surroundings};
 use futures::{StreamExt, TryStreamExt, stream};
 use tempfile::NamedTempFile;
 use templates::{Image, ImageSource, Importer, KernelFiles};
@@ -55,7 +55,8 @@ impl Import {
         surroundings: &Surroundings,
         tell: impl Fn(Step),
     ) -> Result<Self, Error> {
-        let (importer, total) = (Arc::new(surroundings.compute(Importer::new).await?), sources.len());
+        let (importer, total) =
+            (Arc::new(surroundings.compute(Importer::new).await?), sources.len());
         let resolve = |source: ImageSource| {
             let importer = importer.clone();
             surroundings.compute(move || importer.resolve(&source).map(|it| (source, it.into())))
@@ -94,7 +95,9 @@ impl Import {
             }
         }
         let total = layers.len();
-        let store = async |(id, (image, at))| Ok::<_, Error>((id, self.layer(client, image, at, scratch).await?));
+        let store = async |(id, (image, at))| {
+            Ok::<_, Error>((id, self.layer(client, image, at, scratch).await?))
+        };
         let stored = stream::iter(layers).map(store).buffer_unordered(CONCURRENT_LAYERS);
         let stored = stored.zip(stream::iter(1..)).map(|(layer, done)| {
             tell(Step { what: "layers", done, total });
@@ -112,7 +115,13 @@ impl Import {
         Ok(self.images.iter().zip(self.defaults()).map(template).collect())
     }
 
-    async fn layer(&self, client: &Client, image: &Arc<Image>, at: usize, scratch: &Path) -> Result<Part, Error> {
+    async fn layer(
+        &self,
+        client: &Client,
+        image: &Arc<Image>,
+        at: usize,
+        scratch: &Path,
+    ) -> Result<Part, Error> {
         let id = Digest::of_parts([b"layer", image.layers[at].id.as_bytes()]);
         let pack = async || {
             let file = NamedTempFile::new_in(scratch)?.into_temp_path();

@@ -67,7 +67,11 @@ impl Client {
         self.amend(name, |record| record.pause = record.pause.turned(is_paused)).await
     }
 
-    async fn amend(&self, name: &JobName, edit: impl Fn(&mut JobRecord)) -> Result<JobRecord, Error> {
+    async fn amend(
+        &self,
+        name: &JobName,
+        edit: impl Fn(&mut JobRecord),
+    ) -> Result<JobRecord, Error> {
         for tries in 1..=MAX_TRIES {
             let Versioned { record: before, version } = self.versioned_job(name).await?;
             let mut record = before.clone();
@@ -83,7 +87,10 @@ impl Client {
         Err(Error::Contended(format!("job {name}")))
     }
 
-    pub(crate) async fn versioned_job(&self, name: &JobName) -> Result<Versioned<JobRecord>, Error> {
+    pub(crate) async fn versioned_job(
+        &self,
+        name: &JobName,
+    ) -> Result<Versioned<JobRecord>, Error> {
         let found = self.bucket.read_versioned::<JobRecord>(&keys::job(name)).await?;
         if let Some(found) = found.filter(|found| found.record.is_submitted()) {
             return Ok(found);

@@ -82,7 +82,10 @@ impl From<job_file::InputError> for Error {
 impl Client {
     /// A record, and the condition on which to replace it. A damaged one reads as none, so that
     /// writing it again mends it.
-    async fn read_to_replace<T: Record>(&self, key: &Key) -> Result<(Option<T>, When), BucketError> {
+    async fn read_to_replace<T: Record>(
+        &self,
+        key: &Key,
+    ) -> Result<(Option<T>, When), BucketError> {
         let Some(Object { bytes, version }) = self.bucket.get(key, T::MAX_BYTES).await? else {
             return Ok((None, When::Absent));
         };

@@ -41,7 +41,13 @@ impl Client {
         Ok(self.surroundings.compute(move || Blob::of_file(&path)).await?)
     }
 
-    async fn upload(&self, id: Digest, file: &Path, blob: Blob, mut when: When) -> Result<Part, Error> {
+    async fn upload(
+        &self,
+        id: Digest,
+        file: &Path,
+        blob: Blob,
+        mut when: When,
+    ) -> Result<Part, Error> {
         for tries in 1..=MAX_TRIES {
             // A copy is recorded only against the version that was read before its upload began.
             let part = Part { id, copy: self.surroundings.id(), blob };
@@ -68,16 +74,24 @@ impl Client {
             return Ok(Ok(part));
         }
         // Its blob has gone. While the record names it, a sweep takes any other copy for garbage.
-        let cleared = PartRecord { current: None, loose_since: None, write: self.surroundings.id() };
+        let cleared =
+            PartRecord { current: None, loose_since: None, write: self.surroundings.id() };
         let version = self.bucket.write(&keys::part(id), &cleared, when).await?;
         sleep(self.bucket.pace().rewrite).await;
         Ok(Err(When::Unchanged(version)))
     }
 
     /// Keeps parts from being collected. The caller's own record must name them already.
-    pub(crate) async fn hold<'a>(&self, parts: impl Iterator<Item = &'a Part>) -> Result<(), Error> {
+    pub(crate) async fn hold<'a>(
+        &self,
+        parts: impl Iterator<Item = &'a Part>,
+    ) -> Result<(), Error> {
         let parts: BTreeSet<_> = parts.copied().collect();
-        stream::iter(parts).map(|part| self.hold_one(part)).buffered(CONCURRENT_READS).try_collect().await
+        stream::iter(parts)
+            .map(|part| self.hold_one(part))
+            .buffered(CONCURRENT_READS)
+            .try_collect()
+            .await
     }
 
     /// Anyone's write after the first read will do, since it defeats the same sweeps.
@@ -85,7 +99,8 @@ impl Client {
         let (key, mut first, mut tries) = (keys::part(part.id), None, 0);
         loop {
             let read = self.bucket.read_versioned::<PartRecord>(&key).await?;
-            let Some(Versioned { record, version }) = read.filter(|it| it.record.current == Some(part))
+            let Some(Versioned { record, version }) =
+                read.filter(|it| it.record.current == Some(part))
             else {
                 return Err(Error::Contended(format!("the layer or input {key}")));
             };

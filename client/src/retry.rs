@@ -13,11 +13,17 @@ use crate::{Client, Draft, Error, Source};
 impl Client {
     /// The tasks keep their ids and rows, and the job its terms, inputs and pinned images. A named
     /// template is taken as it is now, so that a mended one counts.
-    pub async fn draft_retry(&self, job: &Job, results: &ResultIndex, name: JobName) -> Result<Draft, Error> {
+    pub async fn draft_retry(
+        &self,
+        job: &Job,
+        results: &ResultIndex,
+        name: JobName,
+    ) -> Result<Draft, Error> {
         let (mut rows, mut unsuccessful) = (pin!(self.rows(job, results)), Ranges::default());
         while let Some(rows) = rows.try_next().await? {
             let rows = rows.iter().filter(|row| row.outcome != Outcome::Succeeded);
-            rows.filter_map(|row| row.task_index.try_into().ok()).for_each(|it| unsuccessful.insert(it));
+            rows.filter_map(|row| row.task_index.try_into().ok())
+                .for_each(|it| unsuccessful.insert(it));
         }
 
         let mut drafter = Drafter::new(name)?;
@@ -25,7 +31,8 @@ impl Client {
             let positions = group.positions.clone().into();
             let mut chunks = self.bucket.tasks(job, &positions).await?;
             while let Some(tasks) = chunks.try_next().await? {
-                let is_wanted = |index: u64| index.try_into().is_ok_and(|it| unsuccessful.contains(it));
+                let is_wanted =
+                    |index: u64| index.try_into().is_ok_and(|it| unsuccessful.contains(it));
                 let mut tasks = tasks.into_values().filter(|task| is_wanted(task.index));
                 tasks.try_for_each(|task| drafter.push(task, group.resources))?;
             }
@@ -40,7 +47,8 @@ impl Client {
             catalogue.images.retain(|image, _| images.contains(image));
         }
         let inputs = job.inputs.clone();
-        draft.inputs = inputs.map(|it| DraftInputs { part: it.part.id, places: it.places, file: None });
+        draft.inputs =
+            inputs.map(|it| DraftInputs { part: it.part.id, places: it.places, file: None });
         draft.retry_of = Some((job.name.clone(), job.id));
         Ok(draft)
     }

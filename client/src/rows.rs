@@ -40,7 +40,9 @@ impl Client {
         let listing = self.bucket.list(&keys::job_attempts(&job.cell, job.id)).await?;
         let keys = listing.into_iter().map(|listed| listed.key);
         let read = move |key| async move {
-            let Some(file) = self.bucket.get(&key, MAX_REPORT_BYTES).await? else { return Ok(Vec::new()) };
+            let Some(file) = self.bucket.get(&key, MAX_REPORT_BYTES).await? else {
+                return Ok(Vec::new());
+            };
             Attempt::decode(file.bytes).map_err(|flaw| flaw.at(&key))
         };
         let keys = keys.filter(|key| key.name().ends_with(".parquet"));

@@ -66,8 +66,10 @@ impl Client {
     /// The inputs of a draft, which are uploaded unless the bucket has them.
     pub async fn store_inputs(&self, draft: &Draft) -> Result<Option<Inputs>, Error> {
         let Some(inputs) = &draft.inputs else { return Ok(None) };
-        let gone = || Error::Input("the job's inputs have gone\nhelp: submit its file anew".to_owned());
-        let part = self.store_part(inputs.part, async || inputs.file.as_ref().ok_or_else(gone)).await?;
+        let gone =
+            || Error::Input("the job's inputs have gone\nhelp: submit its file anew".to_owned());
+        let part =
+            self.store_part(inputs.part, async || inputs.file.as_ref().ok_or_else(gone)).await?;
         Ok(Some(Inputs { part, places: inputs.places.clone() }))
     }
 
@@ -102,7 +104,9 @@ impl Client {
     /// One try. None if it lost a race.
     async fn commit(&self, draft: &Draft, cell: &CellName) -> Result<Option<Submission>, Error> {
         let (template, existing) = self.look_up(draft).await?;
-        if let Some(Versioned { record, .. }) = existing.clone().filter(|it| it.record.is_submitted()) {
+        if let Some(Versioned { record, .. }) =
+            existing.clone().filter(|it| it.record.is_submitted())
+        {
             // A bucket that was restored from a backup may have the record and not the list.
             let list = keys::task_list(&record.job);
             if record.job.tasks.blob == draft.tasks.blob && !self.bucket.has(&list).await? {
@@ -151,8 +155,8 @@ impl Client {
         }
         sleep(self.bucket.pace().rewrite).await;
         let record = JobRecord::new(job, Stage::Submitted, self.surroundings.id());
-        let committed = self.bucket.write(&keys::job(&draft.name), &record, When::Unchanged(version));
-        Ok(unless_conflict(committed.await)?.map(|_| Submission { record, is_new: true }))
+        let committed = self.bucket.write(&keys::job(&draft.name), &record, When::Unchanged(version)).await;
+        Ok(unless_conflict(committed)?.map(|_| Submission { record, is_new: true }))
     }
 
     async fn stage(
@@ -165,7 +169,9 @@ impl Client {
         };
         match existing {
             // Two submitters of one job help each other, rather than take turns starting over.
-            Some(staged) if staged.record.stage == Stage::Staging && is_twin(&staged.record.job) => {
+            Some(staged)
+                if staged.record.stage == Stage::Staging && is_twin(&staged.record.job) =>
+            {
                 Ok(Some(staged))
             }
             other => {

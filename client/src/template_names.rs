@@ -33,7 +33,8 @@ impl Client {
             if let Some(build) = current.clone().filter(|build| build.template == template) {
                 return Ok(Published { build, is_new: false });
             }
-            let is_new = current.as_ref().is_none_or(|it| it.template.digest() != template.digest());
+            let is_new =
+                current.as_ref().is_none_or(|it| it.template.digest() != template.digest());
             let staging = Some(template.clone());
             let staged = TemplateRecord { current, staging, write: self.surroundings.id() };
             if let Some(version) = unless_conflict(self.bucket.write(&key, &staged, when).await)? {
@@ -65,7 +66,8 @@ impl Client {
     pub async fn templates(&self) -> Result<Vec<(TemplateName, Build)>, Error> {
         let listing = self.bucket.list(&keys::templates()).await?;
         let names = listing.iter().filter_map(|listed| keys::template_name(&listed.key));
-        let read = async |name| (self.bucket.read::<TemplateRecord>(&keys::template(&name)).await, name);
+        let read =
+            async |name| (self.bucket.read::<TemplateRecord>(&keys::template(&name)).await, name);
         let reads = stream::iter(names).map(read).buffered(CONCURRENT_READS);
         let mut templates = Vec::new();
         for (read, name) in reads.collect::<Vec<_>>().await {
@@ -82,10 +84,13 @@ impl Client {
         let key = keys::template(name);
         for tries in 1..=MAX_TRIES {
             let (record, when) = self.read_to_replace::<TemplateRecord>(&key).await?;
-            if when == When::Absent || record.is_some_and(|it| it.current.is_none() && it.staging.is_none()) {
+            if when == When::Absent
+                || record.is_some_and(|it| it.current.is_none() && it.staging.is_none())
+            {
                 return Err(self.no_template(name, "cannot remove it").await);
             }
-            let removed = TemplateRecord { current: None, staging: None, write: self.surroundings.id() };
+            let removed =
+                TemplateRecord { current: None, staging: None, write: self.surroundings.id() };
             if unless_conflict(self.bucket.write(&key, &removed, when).await)?.is_some() {
                 self.collect_garbage().await;
                 return Ok(());

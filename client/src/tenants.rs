@@ -13,7 +13,11 @@ impl Client {
     }
 
     /// Changes one tenant's settings, and loses no concurrent change. Planners see it by themselves.
-    pub async fn edit_tenant(&self, name: &TenantName, edit: impl Fn(&mut Tenant)) -> Result<Tenant, Error> {
+    pub async fn edit_tenant(
+        &self,
+        name: &TenantName,
+        edit: impl Fn(&mut Tenant),
+    ) -> Result<Tenant, Error> {
         let key = keys::tenants();
         for tries in 1..=MAX_TRIES {
             let (record, when) = self.read_to_replace::<TenantsRecord>(&key).await?;

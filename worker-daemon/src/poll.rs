@@ -81,7 +81,7 @@ async fn poll(
 /// What a plan says to one log.
 enum News {
     Same,
-    Changed(VerifiedSlice),
+    Changed(Box<VerifiedSlice>),
     /// The log is not in it: not yet, or no longer. That is not an order to do anything.
     Absent,
 }
@@ -98,7 +98,8 @@ async fn read_slice(daemon: &Daemon, plan: &PlanRef, log: LogId) -> Result<News,
         return Ok(News::Same);
     }
     let bytes = bucket.section(&key, section, Slice::MAX_BYTES).await?;
-    VerifiedSlice::new(bytes, daemon.identity.fleet, cell, log).map(News::Changed).map_err(flawed)
+    let slice = VerifiedSlice::new(bytes, daemon.identity.fleet, cell, log).map_err(flawed)?;
+    Ok(News::Changed(slice.into()))
 }
 
 /// Returns false if the log changed while the plan was being read.
@@ -111,7 +112,7 @@ fn accept(daemon: &Daemon, head: &Head, log: LogId, news: News) -> io::Result<bo
     match news {
         News::Same => state.accept(head, None)?,
         News::Changed(slice) => {
-            state.accept(head, Some(slice))?;
+            state.accept(head, Some(*slice))?;
             daemon.wake.reconcile.notify_one();
             daemon.wake.heartbeat_soon.notify_one();
         }

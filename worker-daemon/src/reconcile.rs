@@ -141,7 +141,9 @@ impl<'a> Reconciler<'a> {
                 }
                 self.concluded.insert(id, conclude(&daemon.worker, id, running, *end, blame));
             }
-            Done::List(job, fetched) => self.lists.take_in(&daemon.worker, &mut state, job, fetched),
+            Done::List(job, fetched) => {
+                self.lists.take_in(&daemon.worker, &mut state, job, fetched)
+            }
             Done::Part(blob, fetched) => self.supply.take_in(&daemon.worker, blob, fetched),
             Done::Release => {}
         }

@@ -51,10 +51,11 @@ impl Secrets {
             help: "put the value into the variable NAME, or use --secrets-dir",
         })?;
         let value = lookup(name).ok_or_else(|| io::Error::other("it is not set"));
-        let value = value.and_then(|value| checked(value.into_vec())).map_err(|error| SecretError {
-            problem: format!("cannot grant the variable {name}: {error}"),
-            help: "set it in the environment of this command",
-        })?;
+        let value =
+            value.and_then(|value| checked(value.into_vec())).map_err(|error| SecretError {
+                problem: format!("cannot grant the variable {name}: {error}"),
+                help: "set it in the environment of this command",
+            })?;
         self.0.insert((tenant, name.to_owned()), Secret { value, file: None });
         Ok(())
     }
@@ -66,7 +67,8 @@ impl Secrets {
             help: "--secrets-dir holds a folder for each tenant, and that a file for each secret",
         };
         for (tenant, folder) in entries(folder).map_err(|error| at(folder, &error))? {
-            let tenant: TenantName = tenant.parse().map_err(|_| at(&folder, &"not a tenant's name"))?;
+            let tenant: TenantName =
+                tenant.parse().map_err(|_| at(&folder, &"not a tenant's name"))?;
             for (name, file) in entries(&folder).map_err(|error| at(&folder, &error))? {
                 if !is_name(&name) {
                     return Err(at(&file, &"not the name of a variable"));
@@ -91,8 +93,8 @@ impl Secrets {
     pub(crate) fn values(&self, terms: &Terms) -> Result<BTreeMap<String, Vec<u8>>, String> {
         let value = |name: &String| {
             let secret = self.0.get(&(terms.tenant.clone(), name.clone()));
-            let Secret { value, file } =
-                secret.ok_or_else(|| format!("tenant {} has no secret {name} here", terms.tenant))?;
+            let Secret { value, file } = secret
+                .ok_or_else(|| format!("tenant {} has no secret {name} here", terms.tenant))?;
             let fresh = file.as_deref().and_then(|file| read(file).ok());
             Ok((name.clone(), fresh.unwrap_or_else(|| value.clone())))
         };
@@ -106,8 +108,10 @@ fn is_name(text: &str) -> bool {
 }
 
 fn entries(folder: &Path) -> io::Result<Vec<(String, PathBuf)>> {
-    let named = |entry: fs::DirEntry| (entry.file_name().to_string_lossy().into_owned(), entry.path());
-    let mut entries: Vec<_> = fs::read_dir(folder)?.map(|it| it.map(named)).collect::<Result<_, _>>()?;
+    let named =
+        |entry: fs::DirEntry| (entry.file_name().to_string_lossy().into_owned(), entry.path());
+    let mut entries: Vec<_> =
+        fs::read_dir(folder)?.map(|it| it.map(named)).collect::<Result<_, _>>()?;
     entries.retain(|(name, _)| !name.starts_with('.') && !name.ends_with('~'));
     Ok(entries)
 }

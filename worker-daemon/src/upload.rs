@@ -141,7 +141,8 @@ async fn upload_attachments(daemon: &Daemon, spooled: &Spooled) -> Result<(), Up
         let Some(key) = digest.map(|digest| keys::output(row.job_id, digest)) else { continue };
         let Some(path) = daemon.state().spool().output(spooled.number, stream)? else { continue };
         // An earlier try may have got this far, and failed only later.
-        let is_large = row.files().is_some_and(|it| Some(it.digest) == digest && it.bytes > LARGE_BYTES);
+        let is_large =
+            row.files().is_some_and(|it| Some(it.digest) == digest && it.bytes > LARGE_BYTES);
         if !(is_large && bucket.has(&key).await?) {
             bucket.put_file(&key, &path).await?;
         }

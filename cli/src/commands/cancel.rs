@@ -57,7 +57,11 @@ impl Cancel {
 }
 
 /// Someone who only ever uses `run` has no planner that would act on the request.
-pub(super) async fn see_it_through(globals: &Globals, client: &Client, job: &Job) -> Result<(), Failure> {
+pub(super) async fn see_it_through(
+    globals: &Globals,
+    client: &Client,
+    job: &Job,
+) -> Result<(), Failure> {
     let machine = Machine::default();
     let Some(mut seat) = Seat::new(client, &globals.location()?, &job.cell, &machine)? else {
         return Ok(());

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use bucket_layout::store::probe;
 use bucket_layout::template::Template;
-use bucket_layout::{BucketError, Cpus, Mebibytes, Resources, Surroundings, Task, TemplateName, Terms, keys};
+use bucket_layout::{
+    BucketError, Cpus, Mebibytes, Resources, Surroundings, Task, TemplateName, Terms, keys,
+};
 use client::Client;
 use sandbox::{Collect, Qemu, Safeguard, Weakness};
 use serde::Serialize;
@@ -16,8 +18,8 @@ use crate::failure::{Exit, Failure, Outcome};
 use crate::folders;
 use crate::local::Local;
 use crate::machine::Machine;
-use crate::streams::{Sink, Streams};
 use crate::output::{self, harmless};
+use crate::streams::{Sink, Streams};
 
 const TRIAL_SIZE: Resources = Resources { cpus: Cpus(1), memory: Mebibytes(256) };
 
@@ -138,15 +140,18 @@ async fn acceleration(globals: &Globals) -> Result<Found, Failure> {
         });
     };
     // That the guest finds no such program shows that it booted, whatever the image holds.
-    let (entrypoint, timeout) = (Some(vec!["/holdfast-doctor".to_owned()]), Duration::from_secs(60));
+    let (entrypoint, timeout) =
+        (Some(vec!["/holdfast-doctor".to_owned()]), Duration::from_secs(60));
     let task = Task { entrypoint, disk: TRIAL_SIZE.memory, timeout, ..Task::default() };
     let (template, terms) = (template.into(), Terms::default());
     let launch = Launch { template, resources: TRIAL_SIZE, task, terms, inputs: None };
     let accel = |end: Result<worker_daemon::Exit, _>| {
-        let no_boot = |error| Failure::unable(format_args!("template {name} does not boot: {error}"));
+        let no_boot =
+            |error| Failure::unable(format_args!("template {name} does not boot: {error}"));
         Ok(end.map_err(no_boot)?.accel)
     };
-    let (local, streams) = (Local::open(&client, &Machine::default())?, Streams::new(Sink::Progress));
+    let (local, streams) =
+        (Local::open(&client, &Machine::default())?, Streams::new(Sink::Progress));
     match local.run(launch, Collect::Nothing, streams, accel).await?.as_str() {
         "kvm" => Ok((State::Ok, format!("template {name} boots under KVM"))),
         _ => Ok((

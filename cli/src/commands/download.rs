@@ -50,25 +50,38 @@ impl Download {
 
         if self.task.is_none() && !progress.is_complete {
             let done = progress.results.tally.total();
-            output::note(format_args!("{done} of {} done so far", count(job.tasks.count().into(), "task")));
+            output::note(format_args!(
+                "{done} of {} done so far",
+                count(job.tasks.count().into(), "task")
+            ));
         }
         if tasks == 0 {
-            output::note("no files to download\nhelp: `outputs` in the job file names those to keep");
+            output::note(
+                "no files to download\nhelp: `outputs` in the job file names those to keep",
+            );
         }
         Ok(Exit::Done)
     }
 
     /// Returns how many of the rows have files.
-    async fn download(&self, globals: &Globals, client: &Client, rows: Vec<Row>) -> Result<u64, Failure> {
+    async fn download(
+        &self,
+        globals: &Globals,
+        client: &Client,
+        rows: Vec<Row>,
+    ) -> Result<u64, Failure> {
         let download = async |row: Row| client.download(&row, &self.to).await.map(|it| (row, it));
-        let (mut done, mut tasks) = (pin!(stream::iter(rows).map(download).buffered(CONCURRENT_TASKS)), 0);
+        let (mut done, mut tasks) =
+            (pin!(stream::iter(rows).map(download).buffered(CONCURRENT_TASKS)), 0);
         while let Some((row, downloaded)) = done.try_next().await? {
             row.files_error.inspect(|error| tracing::warn!("task `{}`: {error}", row.task));
             let Some(downloaded) = downloaded else { continue };
             tasks += 1;
             if globals.json {
                 let Downloaded { folder, files, refused } = downloaded;
-                output::json(&json!({ "task": row.task, "folder": folder.to_string_lossy(), "files": files, "refused": refused }))?;
+                output::json(
+                    &json!({ "task": row.task, "folder": folder.to_string_lossy(), "files": files, "refused": refused }),
+                )?;
             } else {
                 output::line(describe(&downloaded))?;
             }

@@ -43,7 +43,10 @@ impl Logs {
         };
         if let Some(wanted) = self.attempt.filter(|&wanted| wanted != row.attempt) {
             let help = format!("`holdfast results {} --all-attempts` lists them", self.job);
-            return Err(Failure::bad_input(format_args!("task `{}` has no attempt {wanted}\nhelp: {help}", self.task)));
+            return Err(Failure::bad_input(format_args!(
+                "task `{}` has no attempt {wanted}\nhelp: {help}",
+                self.task
+            )));
         }
         let whole = client.outputs(&row).await?.map(|bytes| Tail { offset: 0, bytes });
         streams.print(&whole)?;
@@ -66,11 +69,18 @@ impl Logs {
     }
 
     /// With `--follow`, it prints what the task writes while it waits.
-    async fn result(&self, client: &Client, job: &Job, streams: &mut Streams) -> Result<Row, Failure> {
-        let (mut looks, mut search) = (Looks::new(client, job), Search::new(client, job, &self.task));
+    async fn result(
+        &self,
+        client: &Client,
+        job: &Job,
+        streams: &mut Streams,
+    ) -> Result<Row, Failure> {
+        let (mut looks, mut search) =
+            (Looks::new(client, job), Search::new(client, job, &self.task));
         let (mut shown, mut has_said) = (None, false);
         let mut switch_to = |sandbox, streams: &mut Streams| {
-            if std::mem::replace(&mut shown, sandbox).is_some_and(|before| Some(before) != sandbox) {
+            if std::mem::replace(&mut shown, sandbox).is_some_and(|before| Some(before) != sandbox)
+            {
                 output::note("that attempt is over; this is the next");
                 streams.printed = [0; 2];
             }
@@ -83,7 +93,8 @@ impl Logs {
             } else if !self.follow {
                 return Err(search.not_yet());
             }
-            let Some(place) = progress.cell.and_then(|view| view.whereabouts(job, &self.task)) else {
+            let Some(place) = progress.cell.and_then(|view| view.whereabouts(job, &self.task))
+            else {
                 if !std::mem::replace(&mut has_said, true) {
                     output::note(format_args!("waiting for task `{}` to start", self.task));
                 }
@@ -91,7 +102,8 @@ impl Logs {
             };
             has_said = true;
             // A look that fails is only a moment's delay.
-            if let Ok(Some(LiveTask { sandbox, streams: tails, .. })) = client.live_output(job, place).await
+            if let Ok(Some(LiveTask { sandbox, streams: tails, .. })) =
+                client.live_output(job, place).await
                 && (tails.iter().zip(streams.printed).any(|(tail, printed)| tail.end() != printed))
             {
                 switch_to(Some(sandbox), streams);
@@ -123,15 +135,19 @@ impl<'a> Search<'a> {
             if let Some(at) = rows.iter().position(|row| row.task == task) {
                 return Ok(Some(rows.swap_remove(at)));
             }
-            let ids = self.nearest.as_deref().into_iter().chain(rows.iter().map(|row| row.task.as_str()));
+            let ids =
+                self.nearest.as_deref().into_iter().chain(rows.iter().map(|row| row.task.as_str()));
             self.nearest = closest(task, ids).map(str::to_owned);
         }
         if !progress.is_complete {
             return Ok(None);
         }
-        let help = self.nearest.as_ref().map_or(format!("`holdfast results {name}` lists the tasks"), |id| {
-            format!("did you mean `{id}`?")
-        });
+        let help = self
+            .nearest
+            .as_ref()
+            .map_or(format!("`holdfast results {name}` lists the tasks"), |id| {
+                format!("did you mean `{id}`?")
+            });
         Err(Failure::bad_input(format_args!("{name} has no task `{task}`\nhelp: {help}")))
     }
 

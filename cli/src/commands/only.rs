@@ -41,7 +41,9 @@ impl Only {
     ) -> Outcome {
         machine.check_secrets(&draft.terms)?;
         let local = Local::open(client, machine)?;
-        if let (Source::Images(catalogue), Some(job)) = (&mut draft.source, submitted(client, file).await) {
+        if let (Source::Images(catalogue), Some(job)) =
+            (&mut draft.source, submitted(client, file).await)
+        {
             *catalogue = client.bucket.catalogue(&job).await?;
         }
         submit.import(client, file, &mut draft).await?;
@@ -50,15 +52,19 @@ impl Only {
             Source::Template(_) => client.template_of(&draft).await?,
             Source::Images(catalogue) => catalogue.get(task.image.as_deref()).cloned(),
         };
-        let template = template.ok_or_else(|| Failure::unable("the task's image was not imported"))?;
+        let template =
+            template.ok_or_else(|| Failure::unable("the task's image was not imported"))?;
 
         let (id, wants_files) = (task.id.clone(), self.to.is_some() && !task.outputs.is_empty());
-        let collect = if wants_files { Collect::Globs(task.outputs.clone()) } else { Collect::Nothing };
+        let collect =
+            if wants_files { Collect::Globs(task.outputs.clone()) } else { Collect::Nothing };
         let (terms, inputs) = (draft.terms.clone(), client.store_inputs(&draft).await?);
         let launch = Launch { template, resources, task, terms, inputs };
         let streams = Streams::new(if globals.json { Sink::Progress } else { Sink::Apart });
         let conclude = |end: Result<worker_daemon::Exit, _>| {
-            let exit = end.map_err(|error| Failure::unable(format_args!("task `{id}` did not run: {error}")))?;
+            let exit = end.map_err(|error| {
+                Failure::unable(format_args!("task `{id}` did not run: {error}"))
+            })?;
             if let Some((files, to)) = exit.files.as_ref().zip(self.to.as_ref()) {
                 let downloaded = Downloaded::unpack(&files.path, &id, to)?;
                 output::note(download::describe(&downloaded));
@@ -66,9 +72,15 @@ impl Only {
             exit.files_trouble.inspect(|trouble| tracing::warn!("{trouble}"));
             let (outcome, exit_code, reason) = worker_daemon::read_ending(&exit.ending);
             if globals.json {
-                output::json(&json!({ "job": draft.name, "task": id, "outcome": outcome, "exit_code": exit_code, "reason": reason }))?;
+                output::json(
+                    &json!({ "job": draft.name, "task": id, "outcome": outcome, "exit_code": exit_code, "reason": reason }),
+                )?;
             } else {
-                output::note(format_args!("{id}: {outcome} in {}; {}", output::span(exit.duration), exit.ending));
+                output::note(format_args!(
+                    "{id}: {outcome} in {}; {}",
+                    output::span(exit.duration),
+                    exit.ending
+                ));
             }
             Ok(if exit.ending == Ending::Exited(0) { Exit::Done } else { Exit::No })
         };

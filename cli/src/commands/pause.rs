@@ -27,11 +27,16 @@ impl Pause {
         match is_paused {
             _ if globals.json => output::json(&JobReport::new(&record, &progress))?,
             _ if is_over => output::line(format_args!("{name} has no task left to start"))?,
-            true => output::line(format_args!("paused {name}; its running tasks go on to their end"))?,
+            true => {
+                output::line(format_args!("paused {name}; its running tasks go on to their end"))?
+            }
             false => output::line(format_args!("resumed {name}"))?,
         }
         if !is_over && progress.cell.is_some_and(|view| view.live_head().is_none()) {
-            tracing::warn!("cell {} has no live planner; this takes effect when it has one", record.job.cell);
+            tracing::warn!(
+                "cell {} has no live planner; this takes effect when it has one",
+                record.job.cell
+            );
         }
         Ok(Exit::Done)
     }

@@ -52,7 +52,8 @@ impl Remove {
             return see_it_through(globals, client, &job).await;
         }
         let mut looks = Looks::new(client, &job);
-        let indexed = async { while looks.next().await.is_ok_and(|it| it.finished_at.is_none()) {} };
+        let indexed =
+            async { while looks.next().await.is_ok_and(|it| it.finished_at.is_none()) {} };
         let _ = timeout(PLANNER_PATIENCE, indexed).await;
         Ok(())
     }

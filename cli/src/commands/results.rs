@@ -96,7 +96,9 @@ struct AnyAttempt {
 
 impl Printer<'_> {
     fn add(&mut self, lines: impl Iterator<Item = (Row, Option<bool>)>) -> Result<(), Failure> {
-        for line in lines.filter(|(row, _)| !self.wanted.failed || row.outcome != TaskOutcome::Succeeded) {
+        for line in
+            lines.filter(|(row, _)| !self.wanted.failed || row.outcome != TaskOutcome::Succeeded)
+        {
             self.bytes += ROW_BYTES + line.0.stdout.len() + line.0.stderr.len();
             self.lines.push(line);
         }
@@ -104,12 +106,17 @@ impl Printer<'_> {
     }
 
     fn flush(&mut self) -> Result<(), Failure> {
-        self.lines.sort_unstable_by_key(|(row, other)| (row.task_index, other.is_none(), row.attempt));
+        self.lines
+            .sort_unstable_by_key(|(row, other)| (row.task_index, other.is_none(), row.attempt));
         self.bytes = 0;
         let (mut lines, is_all) = (self.lines.drain(..), self.wanted.all_attempts);
         let Some(table) = &mut self.table else {
             return lines.try_for_each(|(row, other)| match is_all {
-                true => output::json(&AnyAttempt { row, accepted: other.is_none(), superseded: other == Some(true) }),
+                true => output::json(&AnyAttempt {
+                    row,
+                    accepted: other.is_none(),
+                    superseded: other == Some(true),
+                }),
                 false => output::json(&row),
             });
         };

@@ -35,11 +35,14 @@ impl Retry {
             let help = format!("`holdfast wait {old}` or `holdfast cancel {old}` first");
             return Err(Failure::new(Exit::No, format_args!("{old} is unfinished\nhelp: {help}")));
         } else if progress.results.tally.count(|outcome| outcome != TaskOutcome::Succeeded) == 0 {
-            output::note(format_args!("every task of {old} succeeded, so there is nothing to retry"));
+            output::note(format_args!(
+                "every task of {old} succeeded, so there is nothing to retry"
+            ));
             return Ok(Exit::Done);
         }
         let name = self.name.clone().map_or_else(|| next_name(&job).parse(), Ok);
-        let name = name.map_err(|_| Failure::bad_input("the new name would be too long\nhelp: pass --name"))?;
+        let name = name
+            .map_err(|_| Failure::bad_input("the new name would be too long\nhelp: pass --name"))?;
         let draft = client.draft_retry(&job, &progress.results, name).await?;
         let globals = &globals.in_cell(&job.cell);
         if self.run {

@@ -45,7 +45,8 @@ impl Run {
         let draft = Draft::read(&file, folders::cache)?;
         let client = connect(globals, &draft).await?;
         if self.only.task.is_some() {
-            let only = self.only.run(globals, &client, draft, (&self.submit, &file), &self.here.machine);
+            let only =
+                self.only.run(globals, &client, draft, (&self.submit, &file), &self.here.machine);
             return signals::interruptible(only).await;
         }
         let import = async |draft: &mut Draft| self.submit.import(&client, &file, draft).await;
@@ -86,7 +87,8 @@ impl Here {
             }
             Ok::<_, Failure>(client.submit(&draft, &globals.cell).await?)
         };
-        let submission = stop.run_until_cancelled(submit).await.ok_or_else(Failure::interrupted)??;
+        let submission =
+            stop.run_until_cancelled(submit).await.ok_or_else(Failure::interrupted)??;
         // Its packed inputs may be large.
         drop(draft);
         output::note(describe(&submission));

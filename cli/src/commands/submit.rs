@@ -54,7 +54,12 @@ impl Submit {
         Ok(JobFile::load(&self.file, &overrides)?)
     }
 
-    pub(super) async fn import(&self, client: &Client, file: &JobFile, draft: &mut Draft) -> Result<(), Failure> {
+    pub(super) async fn import(
+        &self,
+        client: &Client,
+        file: &JobFile,
+        draft: &mut Draft,
+    ) -> Result<(), Failure> {
         import::complete(client, draft, file.folder(), &self.kernel).await
     }
 }
@@ -96,7 +101,9 @@ async fn rehearse(globals: &Globals, file: &JobFile, draft: &Draft) -> Outcome {
     }
     let (name, tasks) = (&draft.name, draft.tasks.count());
     match existing {
-        _ if globals.json => output::json(&json!({ "job": name, "tasks": tasks, "new": existing.is_none(), "dry_run": true })),
+        _ if globals.json => output::json(
+            &json!({ "job": name, "tasks": tasks, "new": existing.is_none(), "dry_run": true }),
+        ),
         Some(record) => output::line(describe(&Submission { record, is_new: false })),
         None => output::line(format_args!("would submit {name}: {}", count(tasks.into(), "task"))),
     }

@@ -37,7 +37,11 @@ impl Template {
             Self::List => list(globals).await?,
             Self::Show { name } => {
                 let build = globals.client().await?.template(&name, "cannot show it").await?;
-                if globals.json { output::json(&describe(&name, &build))? } else { show(&name, &build)? }
+                if globals.json {
+                    output::json(&describe(&name, &build))?
+                } else {
+                    show(&name, &build)?
+                }
             }
             Self::Remove { name } => {
                 globals.client().await?.remove_template(&name).await?;
@@ -54,18 +58,27 @@ impl Template {
 
 async fn list(globals: &Globals) -> Result<(), Failure> {
     let is_new_user = globals.is_default_bucket() && globals.is_missing_folder()?;
-    let templates = if is_new_user { Vec::new() } else { globals.client().await?.templates().await? };
+    let templates =
+        if is_new_user { Vec::new() } else { globals.client().await?.templates().await? };
     if templates.is_empty() {
         output::note("no templates yet; make one with `holdfast template build`");
     }
     let mut table = Table::new(["TEMPLATE", "SIZE", "BUILT", "DIGEST", "FROM"]);
-    for (name, build @ Build { template, built_at }) in templates.iter().map(|(name, it)| (name, it)) {
+    for (name, build @ Build { template, built_at }) in
+        templates.iter().map(|(name, it)| (name, it))
+    {
         if globals.json {
             output::json(&describe(name, build))?;
         } else {
             let (size, digest) = (Mebibytes::covering(template.bytes()), template.digest());
             let (built, digest) = (format!("{built_at:.0}"), format!("{digest:.12}"));
-            table.push([name.to_string(), size.to_string(), built, digest, template.origin.clone()])?;
+            table.push([
+                name.to_string(),
+                size.to_string(),
+                built,
+                digest,
+                template.origin.clone(),
+            ])?;
         }
     }
     table.flush()
@@ -73,7 +86,10 @@ async fn list(globals: &Globals) -> Result<(), Failure> {
 
 fn describe(name: &TemplateName, Build { template, built_at }: &Build) -> Value {
     let Defaults { env, workdir, user, entrypoint, command } = &template.defaults;
-    let layers = template.layers.iter().map(|it| json!({ "digest": it.blob.digest, "bytes": it.blob.bytes }));
+    let layers = template
+        .layers
+        .iter()
+        .map(|it| json!({ "digest": it.blob.digest, "bytes": it.blob.bytes }));
     json!({
         "template": name,
         "template_digest": template.digest(),

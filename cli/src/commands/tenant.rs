@@ -76,10 +76,13 @@ impl Tenant {
         let mut table = Table::new(["TENANT", "CPUS", "MEMORY", "WEIGHT"]);
         for (name, Settings { cpus, memory, weight }) in tenants {
             if globals.json {
-                output::json(&json!({ "tenant": name, "cpus": cpus, "memory_mib": memory, "weight": weight }))?;
+                output::json(
+                    &json!({ "tenant": name, "cpus": cpus, "memory_mib": memory, "weight": weight }),
+                )?;
             } else {
-                let [cpus, memory] = [cpus.map(|it| it.0.to_string()), memory.map(|it| it.to_string())]
-                    .map(|quota| quota.unwrap_or_else(|| "no limit".to_owned()));
+                let [cpus, memory] =
+                    [cpus.map(|it| it.0.to_string()), memory.map(|it| it.to_string())]
+                        .map(|quota| quota.unwrap_or_else(|| "no limit".to_owned()));
                 table.push([name.to_string(), cpus, memory, weight.to_string()])?;
             }
         }

@@ -7,23 +7,8 @@ use jiff::{Span, SpanRelativeTo};
 
 use super::error::{Problem, quote};
 
-/// A lone letter is a power of two, as it is to Docker and QEMU.
 pub(super) fn size(text: &str) -> Result<Mebibytes, Problem> {
-    let lower = text.to_lowercase();
-    let (number, unit) = lower.split_at(lower.find(char::is_alphabetic).unwrap_or(lower.len()));
-    let unit = match unit.trim().trim_end_matches('s') {
-        "k" | "kibibyte" => "KiB",
-        "m" | "mebibyte" => "MiB",
-        "g" | "gibibyte" => "GiB",
-        "t" | "tebibyte" => "TiB",
-        "byte" => "B",
-        "kilobyte" => "KB",
-        "megabyte" => "MB",
-        "gigabyte" => "GB",
-        "terabyte" => "TB",
-        other => other,
-    };
-    format!("{}{unit}", number.trim()).parse().map_err(|_| {
+    text.parse().map_err(|_| {
         let help = "write a number with a unit and no comma, such as \"512MiB\" or \"1.5GiB\"";
         Problem::new(format!("{} is not a size", quote(text)), help)
     })

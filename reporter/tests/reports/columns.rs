@@ -127,7 +127,8 @@ fn as_documented(file: &Bytes) -> Vec<String> {
 fn the_docs_list_every_column_in_order_with_its_type() {
     let docs = include_str!("../../../docs/bucket-layout.md");
     let results = as_documented(&Segment::encode(&manifest(1), &[]));
-    let attempts = as_documented(&Attempt::encode(vec![Attempt { row: samples::row(), superseded: true }]));
+    let attempts =
+        as_documented(&Attempt::encode(vec![Attempt { row: samples::row(), superseded: true }]));
     let status = as_documented(&encode_status(&samples::cell(), &samples::status(1)));
     assert_eq!(attempts[..results.len()], results);
 

@@ -48,6 +48,7 @@ pub(crate) struct Setup {
     pub(crate) lease: Duration,
     pub(crate) lost_after: Duration,
     pub(crate) max_spool_bytes: u64,
+    pub(crate) max_cache_bytes: u64,
 }
 
 impl Setup {
@@ -61,6 +62,7 @@ impl Setup {
             lease: Timing::DEFAULT_LEASE,
             lost_after: Timing::DEFAULT_LOST_AFTER,
             max_spool_bytes: worker_daemon::Config::DEFAULT_MAX_SPOOL_BYTES,
+            max_cache_bytes: u64::MAX,
         }
     }
 
@@ -168,11 +170,13 @@ impl Cell {
     }
 
     fn start_worker(&self, Machine { node, platter, host }: Machine, capacity: Resources) {
-        let (name, max_spool_bytes) = (node.name.parse().unwrap(), self.setup.max_spool_bytes);
+        let Setup { max_spool_bytes, max_cache_bytes, .. } = self.setup;
         let config = worker_daemon::Config {
             cell: cell_name(),
-            name,
+            name: node.name.parse().unwrap(),
             capacity,
+            secrets: Default::default(),
+            max_cache_bytes,
             max_spool_bytes,
             embedded_for: None,
         };
@@ -181,7 +185,12 @@ impl Cell {
                 config: config.clone(),
                 bucket: life.bucket(),
                 disk: Arc::new(Disk { life: life.clone(), platter: platter.clone() }),
-                sandboxes: Arc::new(Vms { life: life.clone(), host: host.clone(), capacity }),
+                sandboxes: Arc::new(Vms {
+                    life: life.clone(),
+                    host: host.clone(),
+                    capacity,
+                    max_cache_bytes,
+                }),
                 surroundings: life.surroundings(),
             };
             match worker_daemon::run(worker, life.stop).await {

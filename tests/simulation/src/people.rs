@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use bucket_layout::job::Job;
 use bucket_layout::request::Request;
-use bucket_layout::{JobName, Resources, Task};
-use client::{CellWatcher, Client, Draft, Error, Finding, Follower, TemplateFiles};
+use bucket_layout::template::{Catalogue, Kernel, Template};
+use bucket_layout::tenant::Tenant;
+use bucket_layout::{JobName, Resources, Task, Terms};
+use client::{CellWatcher, Client, Draft, Error, Finding, Follower, Source};
 use futures::TryStreamExt;
 use reporter::Row;
 use tempfile::NamedTempFile;
@@ -21,6 +23,9 @@ pub(crate) struct Work {
     /// Each task's size, duration and exit code. Smaller sizes come first.
     pub(crate) tasks: Vec<(Resources, Duration, i32)>,
     pub(crate) timeout: Duration,
+    pub(crate) terms: Terms,
+    /// Its tasks take turns at so many images. With none, they use the template.
+    pub(crate) images: u64,
 }
 
 impl Work {
@@ -30,37 +35,71 @@ impl Work {
             name: name.parse().unwrap(),
             tasks: vec![(size(1), each, 0); count],
             timeout: minutes(600),
+            terms: Terms::default(),
+            images: 0,
         }
     }
 
     pub(crate) async fn submit(&self, client: &Client) -> Result<Job, Error> {
         let tasks = (0..).zip(&self.tasks).map(|(index, &(resources, duration, exit_code))| {
             let command = Script { job: self.name.clone(), duration, exit_code }.command();
-            let (env, stdin, files) = Default::default();
+            let (id, image) =
+                (index.to_string(), index.checked_rem(self.images).map(|it| it.to_string()));
             Ok((
-                Task {
-                    index,
-                    id: index.to_string(),
-                    command,
-                    env,
-                    stdin,
-                    files,
-                    timeout: self.timeout,
-                },
+                Task { index, id, image, command, timeout: self.timeout, ..Task::default() },
                 resources,
             ))
         });
-        let draft = Draft::new(self.name.clone(), "template".parse().unwrap(), tasks)?;
+        let mut catalogue = Catalogue::default();
+        for image in (0..self.images).map(|image| image.to_string()) {
+            catalogue.images.insert(image.clone(), template(client, &image).await?.into());
+        }
+        let source = match self.images {
+            0 => Source::Template("template".parse().unwrap()),
+            _ => Source::Images(catalogue),
+        };
+        let draft = Draft::new(self.name.clone(), source, self.terms.clone(), tasks)?;
         Ok(client.submit(&draft, &cell_name()).await?.record.job)
     }
 }
 
+/// The size of every part.
+pub(crate) const PART_BYTES: u64 = 16;
+
+/// Of a kernel that all share, and a layer with this content.
+async fn template(client: &Client, content: &str) -> Result<Template, Error> {
+    let store = async |content: &str| {
+        let file = NamedTempFile::new()?;
+        std::fs::write(&file, format!("{content:width$}", width = PART_BYTES as usize))?;
+        client.store_file(file.path()).await
+    };
+    let (kernel, layers) = (store("kernel").await?, vec![store(content).await?]);
+    let kernel = Kernel { release: "fake".into(), image: kernel, modules: kernel };
+    Ok(Template {
+        origin: content.into(),
+        kernel,
+        layers,
+        defaults: Default::default(),
+        warm: None,
+    })
+}
+
 impl Cell {
     pub(crate) async fn build_template(&self, client: &Client, content: &str) -> Result<(), Error> {
-        let file = NamedTempFile::new()?;
-        std::fs::write(&file, content)?;
-        let files = TemplateFiles { image: file.path(), kernel: file.path(), modules: file.path() };
-        client.publish_template(&"template".parse().unwrap(), files, None).await.map(drop)
+        let template = template(client, content).await?;
+        client.publish_template(&"template".parse().unwrap(), template).await.map(drop)
+    }
+
+    /// Before the tenant has any job, so that the referee may hold it to the quota from the start.
+    pub(crate) async fn set_tenant(&self, name: &str, settings: Tenant) {
+        let name = name.parse().unwrap();
+        self.client.edit_tenant(&name, |tenant| *tenant = settings).await.unwrap();
+        self.world.lock().referee.sees_tenant(name, settings);
+    }
+
+    pub(crate) async fn remove(&self, client: &Client, name: &JobName) -> Result<bool, Error> {
+        self.world.lock().referee.sees_removal(name);
+        client.remove(name).await
     }
 
     pub(crate) async fn cancel(&self, client: &Client, name: &JobName) -> Result<(), Error> {

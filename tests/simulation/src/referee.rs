@@ -55,8 +55,10 @@ impl Referee {
         } else if let Some(log) = keys::status_log(&self.cell, key) {
             self.sees_status(log, bytes);
         } else if let Some((log, number)) = keys::segment_id(&self.cell, key) {
-            self.demand(!objects.contains_key(key), || format!("promise 6: {key} was overwritten"));
-            self.sees_segment(objects, log, number, bytes);
+            match objects.get(key) {
+                Some(old) => self.sees_rewrite(key, &old.bytes, bytes),
+                None => self.sees_segment(objects, log, number, bytes),
+            }
         }
     }
 

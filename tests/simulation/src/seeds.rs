@@ -8,7 +8,8 @@ use std::time::Duration;
 use std::{env, panic, thread};
 
 use bucket_layout::job::Job;
-use bucket_layout::{Digest, keys};
+use bucket_layout::tenant::Tenant;
+use bucket_layout::{Cpus, Digest, Terms, keys};
 use client::{Client, Error};
 use futures::future::join_all;
 use rand::rngs::StdRng;
@@ -21,7 +22,7 @@ use crate::cell::{Cell, Setup, cell_name, minutes, seconds, size};
 use crate::fakes::store::Provider;
 use crate::faults::{restore_backup, strike};
 use crate::node::{Life, Node};
-use crate::people::Work;
+use crate::people::{PART_BYTES, Work};
 
 /// Unless `SEEDS` names others.
 const DEFAULT_SEEDS: Range<u64> = 0..300;
@@ -35,6 +36,9 @@ const CALM: Duration = seconds(125);
 /// Beyond the brake's hold, a benched worker's longest rest, and all the work on one worker.
 const CONVERGENCE: Duration = minutes(30);
 
+/// A tenant with a quota.
+const LIMITED: &str = "limited";
+
 fn setup(seed: u64, dice: &mut StdRng) -> Setup {
     let mut workers: Vec<_> =
         (0..dice.random_range(3..=5)).map(|_| dice.random_range(1..=3)).collect();
@@ -47,10 +51,12 @@ fn setup(seed: u64, dice: &mut StdRng) -> Setup {
         lease: seconds(dice.random_range(6..=15)),
         lost_after: seconds(dice.random_range(15..=40)),
         max_spool_bytes: *[16 << 10, 1 << 30].choose(dice).unwrap(),
+        max_cache_bytes: *[3 * PART_BYTES, 1 << 30].choose(dice).unwrap(),
     }
 }
 
 /// One to three jobs of 50 to 90 tasks in all. Some fail, some time out, and some need two CPUs.
+/// Some jobs have limits, retries or images of their own.
 fn work(dice: &mut StdRng) -> Vec<Work> {
     let jobs = dice.random_range(1..=3);
     let job = |at| {
@@ -66,7 +72,14 @@ fn work(dice: &mut StdRng) -> Vec<Work> {
             *duration = Duration::from_millis(dice.random_range(0..longest_ms));
             *exit_code = dice.random_range(-8..3).max(0);
         }
-        Work { timeout: seconds(20), ..work }
+        let terms = Terms {
+            tenant: ["default", LIMITED].choose(dice).unwrap().parse().unwrap(),
+            priority: dice.random_range(0..2),
+            max_parallel: dice.random_bool(0.2).then(|| dice.random_range(3..6)),
+            retries: dice.random_range(0..2),
+            ..Terms::default()
+        };
+        Work { timeout: seconds(20), terms, images: *[0, 4].choose(dice).unwrap(), ..work }
     };
     (0..jobs).map(job).collect()
 }
@@ -88,12 +101,19 @@ async fn persist<T>(
     answer.into_inner().unwrap()
 }
 
-/// Submits a job, reads it midway, and now and then cancels it.
+/// Submits a job, reads it midway, and now and then pauses or cancels it.
 async fn user(cell: &Cell, node: &Node, work: &Work, mut dice: StdRng) -> Job {
     sleep(STORM.mul_f64(dice.random::<f64>() / 2.0)).await;
     let job = persist(cell, node, async |client| work.submit(&client).await).await;
     sleep(STORM.mul_f64(dice.random::<f64>() / 2.0)).await;
     let _ = cell.results(&cell.client, &job).await;
+    if dice.random_bool(0.2) {
+        for is_paused in [true, false] {
+            persist(cell, node, async |client| client.set_paused(&work.name, is_paused).await)
+                .await;
+            sleep(seconds(10)).await;
+        }
+    }
     if dice.random_bool(0.2) {
         persist(cell, node, async |client| cell.cancel(&client, &work.name).await).await;
     }
@@ -128,6 +148,8 @@ async fn operator(cell: &Cell, life: Life) -> bool {
 }
 
 async fn story(cell: Rc<Cell>, mut dice: StdRng) {
+    let quota = Tenant { cpus: Some(Cpus(dice.random_range(4..8))), ..Tenant::default() };
+    cell.set_tenant(LIMITED, quota).await;
     let work = work(&mut dice);
     let people: Vec<_> =
         (0..=work.len()).map(|at| Node::new(format!("person-{at}"), &cell.world)).collect();

@@ -5,6 +5,7 @@ mod last_good_plan;
 mod lost_workers;
 mod outage;
 mod planners;
+mod sharing;
 mod stampede;
 
 use std::time::Duration;

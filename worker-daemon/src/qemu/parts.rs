@@ -30,7 +30,8 @@ impl Parts {
     pub(super) fn touch(&self, blob: Blob) -> bool {
         let Ok(file) = File::open(self.path(blob)) else { return false };
         let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
-        let _ = rustix::fs::futimens(&file, &Timestamps { last_access: now, last_modification: now });
+        let _ =
+            rustix::fs::futimens(&file, &Timestamps { last_access: now, last_modification: now });
         file.metadata().is_ok_and(|file| file.len() == blob.bytes)
     }
 
@@ -53,7 +54,8 @@ impl Parts {
             return Ok(());
         }
         fs::create_dir_all(self.folder.join(PARTIAL))?;
-        let (file, partial) = tempfile::NamedTempFile::new_in(self.folder.join(PARTIAL))?.into_parts();
+        let (file, partial) =
+            tempfile::NamedTempFile::new_in(self.folder.join(PARTIAL))?.into_parts();
         let mut file = tokio::fs::File::from_std(file);
         bucket.download(&keys::part_blob(part.id, part.copy), part.blob, &mut file).await?;
         file.sync_data().await?;

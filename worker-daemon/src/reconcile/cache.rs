@@ -99,7 +99,8 @@ impl Cache {
         let taken = bytes(self.present.keys().chain(&self.fetching));
         let (mut excess, mut evict) = (taken.saturating_sub(self.max_bytes), Vec::new());
         if excess > 0 {
-            let mut spare: Vec<_> = self.present.iter().filter(|(it, _)| !kept.contains(it)).collect();
+            let mut spare: Vec<_> =
+                self.present.iter().filter(|(it, _)| !kept.contains(it)).collect();
             spare.sort_by_key(|(_, used)| std::cmp::Reverse(**used));
             while let Some((&blob, _)) = spare.pop().filter(|_| excess > 0) {
                 excess = excess.saturating_sub(blob.bytes);

@@ -57,7 +57,8 @@ pub(super) fn conclude(
             let (outcome, exit_code, reason) = read_ending(&exit.ending);
             let row = describe(&exit, Row { exit_code, ..row(outcome, reason) });
             let (stdout, stderr) = (exit.stdout.whole, exit.stderr.whole);
-            outputs = [row.stdout_blob.and(Some(stdout)), row.stderr_blob.and(Some(stderr)), exit.files];
+            outputs =
+                [row.stdout_blob.and(Some(stdout)), row.stderr_blob.and(Some(stderr)), exit.files];
             let has_failed = outcome.ran() && outcome != Outcome::Succeeded;
             if has_failed && task.history.failures < job.terms.retries {
                 Event::Attempt { position, history: task.history.after_failure(), row: row.into() }
@@ -89,7 +90,8 @@ pub fn read_ending(ending: &Ending) -> (Outcome, Option<i32>, Option<String>) {
 }
 
 fn describe(exit: &Exit, row: Row) -> Row {
-    let [stdout, stderr] = [&exit.stdout, &exit.stderr].map(|it| Captured::of(&it.start, it.whole.blob));
+    let [stdout, stderr] =
+        [&exit.stdout, &exit.stderr].map(|it| Captured::of(&it.start, it.whole.blob));
     Row {
         stdout: stdout.text,
         stdout_truncated: stdout.truncated || exit.stdout.truncated,

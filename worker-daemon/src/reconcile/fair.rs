@@ -66,7 +66,8 @@ mod tests {
         let mut seconds = vec![0; rivals.len()];
         accounts.contend(0..rivals.len());
         for _ in 0..turns {
-            let order = |a: &usize, b: &usize| accounts.standing(a).total_cmp(&accounts.standing(b));
+            let order =
+                |a: &usize, b: &usize| accounts.standing(a).total_cmp(&accounts.standing(b));
             let next = (0..rivals.len()).min_by(order).unwrap();
             let (weight, each) = rivals[next];
             accounts.advance(Duration::ZERO, [(next, 1.0 / weight)]);

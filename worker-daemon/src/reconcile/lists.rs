@@ -75,7 +75,8 @@ impl Lists {
         let (mut upcoming, mut seen) = (Vec::new(), BTreeSet::new());
         for position in waiting.iter().take(LOOKAHEAD_TASKS) {
             let known = |this: &Self| this.jobs.get(&job.id)?.templates.get(&position).cloned();
-            let unpack = |this: &mut Self| this.task(worker, job.id, position).and_then(|_| known(this));
+            let unpack =
+                |this: &mut Self| this.task(worker, job.id, position).and_then(|_| known(this));
             let Some(template) = known(self).or_else(|| unpack(self)) else { break };
             if seen.insert(Arc::as_ptr(&template)) {
                 upcoming.push((position, template));
@@ -122,7 +123,8 @@ impl Lists {
             list.is_complete = worker.config.embedded_for.is_some_and(|only| only != job.id);
             list.templates.retain(|&position, _| unsettled.contains(position));
             let chunks = list.index.iter().flat_map(|index| index.covering(&unsettled));
-            let sections = chunks.map(|it| it.section).chain([job.tasks.index]).chain(catalogue(job));
+            let sections =
+                chunks.map(|it| it.section).chain([job.tasks.index]).chain(catalogue(job));
             needed.extend(sections.map(|section| section.digest));
         }
         self.sections.retain(|digest, _| {
@@ -150,7 +152,9 @@ impl Lists {
                 (None, Some(index)) => {
                     let chunks = index.covering(&unsettled(state, id)).take(ahead);
                     let mut sections = chunks.map(|chunk| chunk.section);
-                    sections.find(|it| !self.sections.contains_key(&it.digest)).map(|it| (tasks, it))
+                    sections
+                        .find(|it| !self.sections.contains_key(&it.digest))
+                        .map(|it| (tasks, it))
                 }
             };
             let Some((key, section)) = missing else {

@@ -66,7 +66,14 @@ impl Reconciler<'_> {
             log: state.journal().log,
             job: job.clone(),
             template: template.clone(),
-            task: RunningTask { assignment, job: job.id, position, id: task.id.clone(), history, resources },
+            task: RunningTask {
+                assignment,
+                job: job.id,
+                position,
+                id: task.id.clone(),
+                history,
+                resources,
+            },
             task_index: task.index,
         };
         state.begin(id, running)?;

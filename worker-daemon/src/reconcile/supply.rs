@@ -60,15 +60,19 @@ impl Supply {
             window: self.cache.window(in_use.map(|part| part.blob)),
             failing: BTreeSet::new(),
         };
-        let mut upcoming: Vec<_> =
-            queues.iter().map(|it| lists.upcoming(worker, &it.job, &it.waiting).into_iter()).collect();
+        let mut upcoming: Vec<_> = queues
+            .iter()
+            .map(|it| lists.upcoming(worker, &it.job, &it.waiting).into_iter())
+            .collect();
         for only_the_next in [true, false] {
             for (at, (queue, tasks)) in queues.iter().zip(&mut upcoming).enumerate() {
                 for (position, template) in tasks {
                     match self.ask(&mut outlook, &queue.job, &template) {
                         None | Some(Answer::TooLarge(_)) => continue,
                         Some(Answer::NoRoom) => return outlook,
-                        Some(Answer::Present) => _ = outlook.ready[at].get_or_insert((position, template)),
+                        Some(Answer::Present) => {
+                            _ = outlook.ready[at].get_or_insert((position, template))
+                        }
                         Some(Answer::Coming) => {}
                     }
                     if only_the_next {
@@ -84,7 +88,8 @@ impl Supply {
     fn ask(&self, outlook: &mut Outlook, job: &Job, template: &Template) -> Option<Answer> {
         let parts: Vec<_> = parts(job, template).collect();
         let mut is_resting = false;
-        for (&blob, setback) in parts.iter().filter_map(|it| self.setbacks.get_key_value(&it.blob)) {
+        for (&blob, setback) in parts.iter().filter_map(|it| self.setbacks.get_key_value(&it.blob))
+        {
             is_resting |= setback.waits_until().is_some();
             outlook.failing.insert(blob);
             outlook.troubles.entry(job.id).or_insert_with(|| trouble(job, &setback.cause));
@@ -104,7 +109,8 @@ impl Supply {
 
     /// Makes room, and returns the parts to fetch now.
     pub(super) fn prepare(&mut self, worker: &Worker, outlook: Outlook) -> Vec<Part> {
-        self.setbacks.retain(|blob, it| outlook.failing.contains(blob) || it.waits_until().is_some());
+        self.setbacks
+            .retain(|blob, it| outlook.failing.contains(blob) || it.waits_until().is_some());
         let moves = self.cache.moves(outlook.window);
         for blob in moves.evict {
             if let Err(error) = worker.sandboxes.evict(blob) {

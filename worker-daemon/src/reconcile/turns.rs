@@ -62,8 +62,12 @@ impl Turns {
                 && resources.fits_in(config.capacity)
                 && config.secrets.lacks(&job.terms).is_none();
             let is_wanted = !sliced.cancelled && !sliced.pause.is_on() && !waiting.is_empty();
-            (is_ours && is_wanted).then(|| {
-                Queue { assignment: id, job: job.clone(), resources, waiting, held_by: None }
+            (is_ours && is_wanted).then(|| Queue {
+                assignment: id,
+                job: job.clone(),
+                resources,
+                waiting,
+                held_by: None,
             })
         });
         let mut queues: Vec<_> = queues.collect();
@@ -91,14 +95,17 @@ impl Turns {
         queues: &[Queue],
         is_ready: impl Fn(usize) -> bool,
     ) -> Option<usize> {
-        let (ready, coming): (Vec<_>, Vec<_>) = queues.iter().enumerate().partition(|it| is_ready(it.0));
+        let (ready, coming): (Vec<_>, Vec<_>) =
+            queues.iter().enumerate().partition(|it| is_ready(it.0));
         self.note_contenders(ready.iter().map(|(_, queue)| *queue));
         let used = state.running().values().map(|running| running.task.resources).sum();
         let free = config.capacity.minus(used);
-        let mut allowed = ready.into_iter().filter(|(_, queue)| queue.held_by.is_none()).enumerate();
+        let mut allowed =
+            ready.into_iter().filter(|(_, queue)| queue.held_by.is_none()).enumerate();
         let (place, (at, queue)) = allowed.find(|(_, (_, queue))| queue.resources.fits_in(free))?;
 
-        let is_near = |it: &Queue| it.held_by.is_none() && !state.troubles.fetch.contains_key(&it.job.id);
+        let is_near =
+            |it: &Queue| it.held_by.is_none() && !state.troubles.fetch.contains_key(&it.job.id);
         let own = coming.into_iter().map(|(_, queue)| queue).find(|queue| is_near(queue));
         let own = own.map(|it| MakeWay { priority: it.job.terms.priority, size: it.resources });
         let urgent = own.into_iter().chain(state.slice()?.make_way).max_by_key(|it| it.priority);
@@ -148,7 +155,9 @@ impl Turns {
 
     /// A tenant's jobs contend for its share even while that is full.
     fn note_contenders<'a>(&mut self, ready: impl Iterator<Item = &'a Queue> + Clone) {
-        fn highest<'a>(queues: impl Iterator<Item = &'a Queue> + Clone) -> impl Iterator<Item = &'a Job> {
+        fn highest<'a>(
+            queues: impl Iterator<Item = &'a Queue> + Clone,
+        ) -> impl Iterator<Item = &'a Job> {
             let top = queues.clone().map(|queue| queue.job.terms.priority).max();
             queues.map(|queue| &*queue.job).filter(move |job| Some(job.terms.priority) == top)
         }

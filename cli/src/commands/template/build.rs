@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use bucket_layout::part::Part;
 use bucket_layout::template::{Defaults, Template};
-use bucket_layout::{Digest, Mebibytes, Resources, Surroundings, Task, TemplateName, Terms, WriteId};
+use bucket_layout::{
+    Digest, Mebibytes, Resources, Surroundings, Task, TemplateName, Terms, WriteId,
+};
 use client::{Client, Import, Published};
 use network::Rule;
 use sandbox::Collect;
@@ -44,7 +46,12 @@ pub(crate) struct Build {
     #[arg(long, value_name = "LINE")]
     run: Vec<String>,
     /// What those lines may reach
-    #[arg(long, default_value = "public", value_name = "none|public|RULE,…", value_delimiter = ',')]
+    #[arg(
+        long,
+        default_value = "public",
+        value_name = "none|public|RULE,…",
+        value_delimiter = ','
+    )]
     network: Vec<String>,
     /// Run those lines again, even if the bucket has their layers
     #[arg(long)]
@@ -72,15 +79,19 @@ impl Build {
         }
         template.warm = self.warm.filter(|line| !line.trim().is_empty());
 
-        let (name, Published { build, is_new }) = (&self.name, client.publish_template(&self.name, template).await?);
+        let (name, Published { build, is_new }) =
+            (&self.name, client.publish_template(&self.name, template).await?);
         if globals.json {
             let mut description = super::describe(name, &build);
             description["new"] = is_new.into();
             return output::json(&description);
         }
         let (template, verb) = (build.template, if is_new { "built" } else { "unchanged" });
-        let (size, release, digest) = (Mebibytes::covering(template.bytes()), &template.kernel.release, template.digest());
-        output::line(format_args!("template {name} is {verb}: {size}, kernel {release}, digest {digest:.12}"))
+        let (size, release, digest) =
+            (Mebibytes::covering(template.bytes()), &template.kernel.release, template.digest());
+        output::line(format_args!(
+            "template {name} is {verb}: {size}, kernel {release}, digest {digest:.12}"
+        ))
     }
 
     fn check(&mut self) -> Result<(), Failure> {
@@ -88,9 +99,13 @@ impl Build {
         if let Some(error) = self.network.iter().find_map(|rule| rule.parse::<Rule>().err()) {
             Err(Failure::bad_input(format_args!("--network: {error}")))
         } else if self.warm.iter().chain(&self.run).any(|line| line.len() >= MAX_LINE_BYTES) {
-            Err(Failure::bad_input("a --warm or --run line is over 128 KiB\nhelp: put a script into the image"))
+            Err(Failure::bad_input(
+                "a --warm or --run line is over 128 KiB\nhelp: put a script into the image",
+            ))
         } else if self.run.len() > MAX_STEPS {
-            Err(Failure::bad_input(format_args!("there are more than {MAX_STEPS} --run lines\nhelp: join some with &&")))
+            Err(Failure::bad_input(format_args!(
+                "there are more than {MAX_STEPS} --run lines\nhelp: join some with &&"
+            )))
         } else {
             Ok(())
         }
@@ -99,7 +114,8 @@ impl Build {
     async fn base(&self, client: &Client, source: Source) -> Result<Template, Failure> {
         if let Source::Image(image) = source {
             let import = Import::pin(vec![image], &Surroundings::real(), drop).await?;
-            let mut templates = import::store(client, import, &self.kernel.store(client).await?).await?;
+            let mut templates =
+                import::store(client, import, &self.kernel.store(client).await?).await?;
             return templates.pop().ok_or_else(|| Failure::unable("the image was not imported"));
         }
         let (kernel, scratch) = (self.kernel.store(client).await?, folders::scratch()?);
@@ -120,7 +136,13 @@ impl Build {
     ) -> Result<Part, Failure> {
         let salt: WriteId = if self.no_cache { client.surroundings.id() } else { [0; 16].into() };
         let (base_digest, network) = (base.digest(), self.network.join(","));
-        let parts = [b"step", &base_digest.as_bytes()[..], line.as_bytes(), network.as_bytes(), salt.as_bytes()];
+        let parts = [
+            b"step",
+            &base_digest.as_bytes()[..],
+            line.as_bytes(),
+            network.as_bytes(),
+            salt.as_bytes(),
+        ];
         let run = async || {
             output::note(format_args!("running: {line}"));
             let machine = Machine::with_accel(self.accel);
@@ -134,9 +156,11 @@ impl Build {
                 timeout: STEP_TIMEOUT,
                 ..Task::default()
             };
-            let resources = Resources { memory: STEP_MEMORY, ..machine.capacity() }.least(machine.capacity());
+            let resources =
+                Resources { memory: STEP_MEMORY, ..machine.capacity() }.least(machine.capacity());
             let terms = Terms { network: self.network.clone(), ..Terms::default() };
-            let launch = Launch { template: Arc::new(base.clone()), resources, task, terms, inputs: None };
+            let launch =
+                Launch { template: Arc::new(base.clone()), resources, task, terms, inputs: None };
             local.run(launch, Collect::Changes, Streams::new(Sink::Progress), pack_changes).await
         };
         client.store_part(Digest::of_parts(parts), run).await
@@ -144,9 +168,11 @@ impl Build {
 }
 
 fn pack_changes(end: Result<worker_daemon::Exit, RunError>) -> Result<tempfile::TempPath, Failure> {
-    let exit = end.map_err(|error| Failure::unable(format_args!("cannot run the line: {error}")))?;
+    let exit =
+        end.map_err(|error| Failure::unable(format_args!("cannot run the line: {error}")))?;
     if exit.ending != Ending::Exited(0) {
-        let text = format!("the --run line failed: {}\nhelp: the template is unchanged", exit.ending);
+        let text =
+            format!("the --run line failed: {}\nhelp: the template is unchanged", exit.ending);
         return Err(Failure::new(Exit::No, text));
     } else if let Some(trouble) = exit.files_trouble {
         return Err(Failure::unable(format_args!("cannot keep what the line changed: {trouble}")));

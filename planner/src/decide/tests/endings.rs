@@ -108,7 +108,10 @@ fn losses_that_a_worker_counted_follow_the_tasks_that_it_gives_back() {
     settlement.histories.note(1, History { attempts: MAX_LOSSES, losses: MAX_LOSSES, failures: 0 });
     cell.workers[0].report(settlement);
     cell.settle();
-    assert_eq!(cell.workers[0].status.running[0].history, History { attempts: 1, losses: 1, failures: 0 });
+    assert_eq!(
+        cell.workers[0].status.running[0].history,
+        History { attempts: 1, losses: 1, failures: 0 }
+    );
     cell.finish();
     assert_eq!(cell.results(&job), "1 succeeded, 1 worker_lost");
 }

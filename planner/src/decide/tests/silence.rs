@@ -76,7 +76,10 @@ fn a_task_that_loses_three_workers_is_given_up_and_those_behind_it_are_not() {
         let worker = cell.join(1);
         cell.settle();
         let task = &cell.workers[worker].status.running[0];
-        assert_eq!((task.position, task.history), (0, History { attempts: losses, losses, failures: 0 }));
+        assert_eq!(
+            (task.position, task.history),
+            (0, History { attempts: losses, losses, failures: 0 })
+        );
         cell.silence([worker]);
         cell.after(LOST_AFTER);
         cell.tick();

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytes::Bytes;
 use rand::RngExt;
 use rand::rngs::StdRng;
 
+use super::file;
 use crate::node::{Affliction, Life};
 
 #[derive(Default)]
@@ -83,6 +85,14 @@ impl worker_daemon::Disk for Disk {
         let room = platter.limit.map_or(usize::MAX, |limit| limit.saturating_sub(platter.used()));
         content.lock().unwrap().cached = Bytes::copy_from_slice(&bytes[..bytes.len().min(room)]);
         if bytes.len() > room { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
+    }
+
+    fn link(&self, name: &str, source: &Path) -> io::Result<()> {
+        self.write(name, &file::content(source))
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        file::holding(&self.platter.lock().unwrap().names[name].lock().unwrap().cached)
     }
 
     fn sync(&self, name: &str) -> io::Result<()> {

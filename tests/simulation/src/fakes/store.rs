@@ -191,7 +191,7 @@ impl Store for Link {
     }
 
     async fn put_file(&self, key: &Key, file: &Path) -> Result<(), StoreError> {
-        self.put(key, std::fs::read(file).unwrap().into(), When::Always).await.map(drop)
+        self.put(key, super::file::content(file), When::Always).await.map(drop)
     }
 
     async fn list(&self, prefix: &Key) -> Result<Vec<Listed>, StoreError> {

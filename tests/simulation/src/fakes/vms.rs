@@ -6,14 +6,16 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use bucket_layout::template::Template;
-use bucket_layout::{Bucket, Digest, JobName, LogId, Resources, SandboxId, Task, keys};
+use bucket_layout::live::Tail;
+use bucket_layout::part::Part;
+use bucket_layout::{Blob, Bucket, JobName, LogId, Resources, SandboxId, Task, keys};
 use bytes::Bytes;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
-use worker_daemon::{Ending, Exit, Output, RunError};
+use worker_daemon::{Attachment, Ending, Exit, Launch, Output, RunError};
 
+use super::file;
 use crate::node::{Affliction, Life};
 use crate::world::Shared;
 
@@ -51,16 +53,17 @@ pub(crate) fn stdout_of(id: SandboxId) -> Bytes {
     [id.to_string().as_bytes(), tail].concat().into()
 }
 
-/// One machine's images and VMs.
+/// One machine's parts and VMs.
 #[derive(Default)]
 pub(crate) struct Host {
-    images: BTreeSet<Digest>,
+    parts: BTreeSet<Blob>,
     vms: BTreeMap<SandboxId, Vm>,
 }
 
 #[derive(Clone)]
 struct Vm {
     resources: Resources,
+    parts: BTreeSet<Blob>,
     /// None until its task has started.
     end: Option<(Instant, Ending)>,
     vanished: CancellationToken,
@@ -92,10 +95,12 @@ pub(crate) struct Vms {
     pub(crate) life: Life,
     pub(crate) host: Arc<Mutex<Host>>,
     pub(crate) capacity: Resources,
+    pub(crate) max_cache_bytes: u64,
 }
 
 impl Vms {
-    fn start(&self, log: Option<LogId>, id: SandboxId, task: &Task) {
+    fn start(&self, log: Option<LogId>, id: SandboxId, launch: &Launch) {
+        let Launch { task, terms, resources, .. } = launch;
         let (script, node) = (Script::of(task), &self.life.node);
         let ending = if script.duration > task.timeout {
             Ending::TimedOut
@@ -105,7 +110,13 @@ impl Vms {
         let (mut host, mut world) = (self.host.lock().unwrap(), node.world.lock());
         world.note(format_args!("sandbox {id} starts {}/{}", script.job, task.index));
         let end = (Instant::now() + script.duration.min(task.timeout), ending);
-        world.referee.sees_start(log, id, (script.job, task.index), end.clone());
+        world.referee.sees_start(
+            log,
+            id,
+            (script.job, task.index),
+            (terms, *resources),
+            end.clone(),
+        );
         host.vms.get_mut(&id).unwrap().end = Some(end);
         let reserved: Resources =
             host.vms.values().filter(|vm| vm.is_running()).map(|vm| vm.resources).sum();
@@ -132,8 +143,10 @@ impl Vms {
         }
         Ok(Exit {
             ending,
-            stdout: Output { bytes: stdout_of(id), truncated: false },
-            stderr: Output::default(),
+            stdout: output(stdout_of(id)),
+            stderr: output(Bytes::new()),
+            files: id.as_bytes()[1].is_multiple_of(8).then(|| attachment(id.as_bytes())),
+            files_trouble: None,
             accel: "fake".into(),
             started_at: Timestamp::UNIX_EPOCH,
             duration: Duration::ZERO,
@@ -143,43 +156,70 @@ impl Vms {
     }
 }
 
+fn attachment(content: &[u8]) -> Attachment {
+    Attachment { path: file::holding(content), blob: Blob::of(content) }
+}
+
+fn output(bytes: Bytes) -> Output {
+    Output { whole: attachment(&bytes), start: bytes, truncated: false }
+}
+
 #[async_trait]
 impl worker_daemon::Sandboxes for Vms {
-    async fn fetch(&self, template: &Template, bucket: &Bucket) -> Result<(), String> {
-        let image = template.image;
-        if !self.host.lock().unwrap().images.contains(&image.digest) {
-            let bytes =
-                bucket.range(&keys::template_blob(template, image.digest), 0..image.bytes).await;
-            if Digest::of(&bytes.map_err(|error| error.cause())?) != image.digest {
-                return Err("the image is damaged".into());
-            }
-            self.host.lock().unwrap().images.insert(image.digest);
-        }
+    async fn fetch(&self, part: Part, bucket: &Bucket) -> Result<(), String> {
+        let key = keys::part_blob(part.id, part.copy);
+        bucket.download(&key, part.blob, &mut Vec::new()).await.map_err(|it| it.to_string())?;
+        let (mut host, node) = (self.host.lock().unwrap(), &self.life.node);
+        host.parts.insert(part.blob);
+        let is_bounded =
+            host.parts.iter().map(|blob| blob.bytes).sum::<u64>() <= self.max_cache_bytes;
+        node.world
+            .lock()
+            .referee
+            .demand(is_bounded, || format!("{} overfills its cache", node.name));
         Ok(())
+    }
+
+    fn cached(&self) -> io::Result<Vec<Blob>> {
+        Ok(self.host.lock().unwrap().parts.iter().copied().collect())
+    }
+
+    fn evict(&self, blob: Blob) -> io::Result<()> {
+        let (mut host, node) = (self.host.lock().unwrap(), &self.life.node);
+        let is_spare = !host.vms.values().any(|vm| vm.is_running() && vm.parts.contains(&blob));
+        node.world
+            .lock()
+            .referee
+            .demand(is_spare, || format!("{} evicts what is in use", node.name));
+        host.parts.remove(&blob);
+        Ok(())
+    }
+
+    fn tails(&self, id: SandboxId, _: [u64; 2], _: u64) -> [Tail; 2] {
+        let is_talkative = id.as_bytes()[2].is_multiple_of(8);
+        let bytes = if is_talkative { stdout_of(id) } else { Bytes::new() };
+        [Tail { offset: 0, bytes }, Tail::default()]
     }
 
     async fn run(
         &self,
         id: SandboxId,
-        _: &Template,
-        resources: Resources,
-        task: Task,
+        launch: Launch,
         stop: CancellationToken,
     ) -> Result<Exit, RunError> {
         self.life.step().await;
         let log = self.life.node.world.lock().referee.log_of(&self.life.node.name);
         let vanished = CancellationToken::new();
-        self.host
-            .lock()
-            .unwrap()
-            .vms
-            .insert(id, Vm { resources, end: None, vanished: vanished.clone() });
+        let (resources, parts) = (launch.resources, launch.parts().map(|part| part.blob).collect());
+        let vm = Vm { resources, parts, end: None, vanished: vanished.clone() };
+        assert!(vm.parts.is_subset(&self.host.lock().unwrap().parts), "a VM lacks its files");
+        self.host.lock().unwrap().vms.insert(id, vm);
         sleep(RESTORE).await;
         self.life.step().await;
         if self.life.node.has(Affliction::Broken) || vanished.is_cancelled() {
             return Err(RunError::Host("QEMU does not start".into()));
         }
-        self.start(log, id, &task);
+        self.start(log, id, &launch);
         self.watch(id, stop).await
     }
 

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bucket_layout::head::{Head, Revision};
-use bucket_layout::job::JobRecord;
+use bucket_layout::job::{JobRecord, Templates};
 use bucket_layout::keys::{self, Key};
 use bucket_layout::plan::{Plan, Standing};
-use bucket_layout::template::TemplateRecord;
+use bucket_layout::template::{Catalogue, TemplateRecord};
 use bucket_layout::{LogId, Record};
 use bytes::Bytes;
 use rand::RngExt;
@@ -153,19 +153,26 @@ impl Referee {
         } else if let Some((name, id)) = keys::job_blob_owner(key) {
             read::<JobRecord>(objects, &keys::job(&name))
                 .is_some_and(|it| it.job.id == id && it.is_submitted())
-        } else if let Some((name, build)) = keys::template_blob_owner(key) {
-            let jobs = objects
-                .keys()
-                .filter_map(|key| read::<JobRecord>(objects, key))
-                .filter(JobRecord::is_submitted);
-            let unfinished =
-                jobs.filter(|it| !objects.contains_key(&keys::finished_job(&self.cell, it.job.id)));
-            let current = read::<TemplateRecord>(objects, &keys::template(&name))
-                .and_then(|record| record.current);
-            unfinished
-                .map(|it| it.job.template)
-                .chain(current)
-                .any(|template| template.build == build)
+        } else if let Some((_, copy)) = keys::part_copy(key) {
+            let jobs = objects.keys().filter_map(|key| read::<JobRecord>(objects, key));
+            let templates =
+                jobs.filter(JobRecord::is_submitted).flat_map(|JobRecord { job, .. }| {
+                    match &job.templates {
+                        Templates::Images(blob) => {
+                            let catalogue =
+                                read::<Catalogue>(objects, &keys::job_blob(&job, blob.digest));
+                            catalogue.unwrap().images.into_values().collect()
+                        }
+                        _ if objects.contains_key(&keys::finished_job(&self.cell, job.id)) => {
+                            vec![]
+                        }
+                        Templates::Named { template, .. } => vec![template.clone()],
+                    }
+                });
+            let named =
+                objects.keys().filter_map(|key| read::<TemplateRecord>(objects, key)?.current);
+            let mut templates = templates.chain(named.map(|build| build.template));
+            templates.any(|template| template.parts().any(|part| part.copy == copy))
         } else {
             false
         }

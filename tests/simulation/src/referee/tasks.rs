@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bucket_layout::job::{MAX_LOSSES, Outcome};
+use bucket_layout::keys::{self, Key};
 use bucket_layout::plan::Plan;
-use bucket_layout::{JobName, LogId, Ranges, SandboxId, keys};
+use bucket_layout::tenant::{Tenant, Tenants};
+use bucket_layout::{JobName, LogId, Ranges, Resources, SandboxId, TenantName, Terms};
 use bytes::Bytes;
 use reporter::{Row, Segment};
 use tokio::time::Instant;
@@ -26,10 +28,14 @@ pub(super) struct Tasks {
     accepted: BTreeMap<TaskName, Row>,
     sealed: BTreeSet<LogId>,
     cancelled: BTreeSet<JobName>,
+    removed: BTreeSet<JobName>,
+    tenants: Tenants,
 }
 
 struct Attempt {
     task: TaskName,
+    terms: Terms,
+    size: Resources,
     log: Option<LogId>,
     ends: Instant,
     ending: Ending,
@@ -58,13 +64,21 @@ impl Referee {
         self.tasks.cancelled.insert(job.clone());
     }
 
+    pub(crate) fn sees_removal(&mut self, job: &JobName) {
+        self.tasks.removed.insert(job.clone());
+    }
+
+    pub(crate) fn sees_tenant(&mut self, name: TenantName, settings: Tenant) {
+        self.tasks.tenants.insert(name, settings);
+    }
+
     pub(crate) fn sees_loss(&mut self, id: SandboxId) {
         self.tasks.attempts.entry(id).and_modify(|attempt| attempt.has_vanished = true);
     }
 
     pub(crate) fn sees_stop(&mut self, id: SandboxId) {
         let attempt = self.tasks.attempts.get_mut(&id).unwrap();
-        attempt.ending = Ending::Stopped;
+        (attempt.ends, attempt.ending) = (Instant::now(), Ending::Stopped);
         let was_asked = self.tasks.cancelled.contains(&attempt.task.0);
         self.demand(was_asked, || {
             format!("promises 3 and 4: sandbox {id} was ended, and nobody had asked")
@@ -76,6 +90,7 @@ impl Referee {
         log: Option<LogId>,
         id: SandboxId,
         task: TaskName,
+        (terms, size): (&Terms, Resources),
         (ends, ending): (Instant, Ending),
     ) {
         // A worker that was declared lost runs on until it finds out, and that harms nobody.
@@ -85,14 +100,50 @@ impl Referee {
             self.demand(is_granted, || {
                 format!("promise 4: {log:?} started {task:?}, which no plan gave it")
             });
-            let is_first = !self.tasks.accepted.contains_key(&task)
-                && self.attempts_at(&task).all(|it| self.is_lost(it));
-            self.demand(is_first, || {
+            let counted: Vec<_> = self.attempts_at(&task).filter(|it| !self.is_lost(it)).collect();
+            let has_failed =
+                |it: &&Attempt| it.ends <= Instant::now() && it.ending != Ending::Exited(0);
+            // A recovery forgets the past of tasks that no worker holds, so each holder is judged alone.
+            let here = counted.iter().filter(|it| it.log == log).count() as u32;
+            let is_retry =
+                terms.retries > 0 && here <= terms.retries && counted.iter().all(has_failed);
+            let may_start =
+                !self.tasks.accepted.contains_key(&task) && (counted.is_empty() || is_retry);
+            self.demand(may_start, || {
                 format!("promise 6: {log:?} started {task:?} again, though nothing was lost")
             });
+            self.judge_limits(&task.0, terms, size);
         }
         self.tasks.by_task.entry(task.clone()).or_default().push(id);
-        self.tasks.attempts.insert(id, Attempt { task, log, ends, ending, has_vanished: false });
+        let attempt =
+            Attempt { task, terms: terms.clone(), size, log, ends, ending, has_vanished: false };
+        self.tasks.attempts.insert(id, attempt);
+    }
+
+    /// Whether one more task may start. Those on a worker that was declared lost no longer count.
+    fn judge_limits(&mut self, job: &JobName, terms: &Terms, size: Resources) {
+        let quota = self.tasks.tenants.get(&terms.tenant).and_then(Tenant::quota);
+        let running = || {
+            self.tasks.attempts.values().filter(|it| it.ends > Instant::now() && !self.is_lost(it))
+        };
+        let of_job = || running().filter(|it| it.task.0 == *job).count() as u32;
+        let of_tenant =
+            || running().filter(|it| it.terms.tenant == terms.tenant).map(|it| it.size).sum();
+        let is_within = terms.max_parallel.is_none_or(|most| of_job() < most)
+            && quota.is_none_or(|quota| size.fits_in(quota.minus(of_tenant())));
+        self.demand(is_within, || format!("{job} runs more than its limits allow"));
+    }
+
+    /// Only a removal rewrites a segment, and only to drop that job's rows.
+    pub(super) fn sees_rewrite(&mut self, key: &Key, old: &Bytes, new: &Bytes) {
+        let [old, new] = [old, new].map(|bytes| {
+            let segment = Segment::decode(bytes.clone()).unwrap();
+            let mut rows = segment.rows().unwrap();
+            rows.retain(|row| !self.tasks.removed.contains(&row.job));
+            (segment.manifest, rows)
+        });
+        let is_removal = !self.tasks.removed.is_empty() && old == new;
+        self.demand(is_removal, || format!("promise 6: {key} was overwritten"));
     }
 
     pub(super) fn sees_grants(&mut self, plan: &Plan) {
@@ -120,8 +171,11 @@ impl Referee {
         self.tasks.sealed.extend(segment.manifest.seal.then_some(log));
         for row in segment.rows().unwrap() {
             let task = (row.job.clone(), row.task_index);
-            let has_its_output =
-                row.blobs().all(|blob| objects.contains_key(&keys::output(row.job_id, blob)));
+            let has_its_output = row
+                .blobs()
+                .into_iter()
+                .flatten()
+                .all(|blob| objects.contains_key(&keys::output(row.job_id, blob)));
             self.demand(has_its_output && self.is_true(&task, &row), || {
                 format!("promise 3: this never happened: {row:?}")
             });
@@ -136,7 +190,9 @@ impl Referee {
         let ran = attempt.filter(|(id, it)| {
             it.task == *task && row.stdout == String::from_utf8_lossy(&stdout_of(*id))
         });
+        let has_retries_left = ran.is_some_and(|(_, it)| row.attempt <= it.terms.retries);
         match (row.outcome, ran.map(|(_, attempt)| &attempt.ending)) {
+            (Outcome::Failed | Outcome::TimedOut, _) if has_retries_left => false,
             (Outcome::Succeeded, Some(Ending::Exited(0)))
             | (Outcome::TimedOut, Some(Ending::TimedOut)) => true,
             (Outcome::Failed, Some(&Ending::Exited(code))) => {
@@ -148,7 +204,9 @@ impl Referee {
             // A status may list a sandbox that was still starting, which the referee does not count.
             (Outcome::WorkerLost, None) => {
                 row.attempt >= MAX_LOSSES
-                    && self.attempts_at(task).all(|it| self.is_restored || self.is_lost(it))
+                    && self
+                        .attempts_at(task)
+                        .all(|it| self.is_restored || self.is_lost(it) || it.terms.retries > 0)
             }
             _ => false,
         }

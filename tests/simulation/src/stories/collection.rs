@@ -20,8 +20,9 @@ fn quiet() -> Setup {
     Setup { lease: minutes(1), lost_after: minutes(10), ..Setup::workers(1) }
 }
 
+/// Parts, of which one is the kernel, and task lists.
 fn blobs(cell: &Cell) -> [usize; 2] {
-    [keys::template_blobs(), keys::job_blobs()].map(|prefix| cell.keys_below(&prefix))
+    [keys::part_blobs(), keys::job_blobs()].map(|prefix| cell.keys_below(&prefix))
 }
 
 #[test]
@@ -53,10 +54,10 @@ fn a_replaced_template_goes_only_when_its_last_job_has_finished() {
             cell.world.lock().objects.insert(Key::new(stray), Stored::new("junk".into()));
         }
         sleep(minutes(15)).await;
-        assert_eq!(blobs(&cell), [2, 1]);
+        assert_eq!(blobs(&cell), [3, 1]);
 
         cell.finishes_cleanly(&job, minutes(10)).await;
-        cell.until("the first build to go", TWO_SWEEPS, async || blobs(&cell) == [1, 1]).await;
+        cell.until("the first build to go", TWO_SWEEPS, async || blobs(&cell) == [2, 1]).await;
     });
 }
 
@@ -91,4 +92,52 @@ fn a_submit_that_stalls_for_hours_at_any_step_still_ends_whole() {
             cell.finish(job, minutes(5)).await;
         }
     });
+}
+
+#[test]
+fn a_removed_job_leaves_only_its_usage_and_no_recovery_brings_it_back() {
+    Setup::workers(2).run(async |cell| {
+        let work = ["gone", "kept"].map(|name| Work::new(name, 20, seconds(3)));
+        let gone = Work { images: 3, ..work[0].clone() }.submit(&cell.client).await.unwrap();
+        let kept = Work { images: 1, ..work[1].clone() }.submit(&cell.client).await.unwrap();
+        assert!(!cell.remove(&cell.client, &gone.name).await.unwrap());
+        let (_, rows) =
+            (cell.finish(&gone, minutes(5)).await, cell.finish(&kept, minutes(5)).await);
+        sleep(seconds(10)).await;
+        assert_eq!(blobs(&cell), [5, 4]);
+
+        assert!(cell.remove(&cell.client, &gone.name).await.unwrap());
+        assert_eq!((blobs(&cell), cell.keys_below(&keys::outputs(gone.id))), ([3, 2], 0));
+        assert!(cell.keys_below(&Key::new("reports/removed")) > 0);
+        assert_eq!(cell.recover(&cell.client).await.unwrap().jobs, 0);
+        assert_eq!(cell.finish(&kept, minutes(1)).await, rows);
+        assert_ne!(work[0].submit(&cell.client).await.unwrap().id, gone.id);
+    });
+}
+
+#[test]
+fn a_layer_is_never_collected_from_under_a_job_that_is_being_submitted() {
+    let outcomes = (0..40).map(|step| {
+        let outcome = RefCell::new(None);
+        Setup { seed: step, ..Setup::workers(1) }.run(async |cell| {
+            let [old, new] =
+                ["old", "new"].map(|it| Work { images: 1, ..Work::new(it, 1, seconds(1)) });
+            cell.finish(&old.submit(&cell.client).await.unwrap(), minutes(1)).await;
+            sleep(seconds(10)).await;
+            let submit = async {
+                sleep(Duration::from_millis(40 * step)).await;
+                new.submit(&cell.client).await
+            };
+            let (removed, submitted) = tokio::join!(cell.remove(&cell.client, &old.name), submit);
+            assert!(removed.unwrap());
+            outcome.replace(Some(submitted.is_ok()));
+            let job = new.submit(&cell.client).await.unwrap();
+            for part in cell.client.bucket.catalogue(&job).await.unwrap().parts() {
+                assert_eq!(cell.keys_below(&keys::part_blob(part.id, part.copy)), 1);
+            }
+        });
+        outcome.into_inner().unwrap()
+    });
+    let outcomes: Vec<_> = outcomes.collect();
+    assert!(outcomes.contains(&false), "no submit lost the race, so this proves nothing");
 }

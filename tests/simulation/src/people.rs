@@ -41,7 +41,7 @@ impl Work {
     }
 
     pub(crate) async fn submit(&self, client: &Client) -> Result<Job, Error> {
-        let tasks = (0..).zip(&self.tasks).map(|(index, &(resources, duration, exit_code))| {
+        let tasks = (0u64..).zip(&self.tasks).map(|(index, &(resources, duration, exit_code))| {
             let command = Script { job: self.name.clone(), duration, exit_code }.command();
             let (id, image) =
                 (index.to_string(), index.checked_rem(self.images).map(|it| it.to_string()));

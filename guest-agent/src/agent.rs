@@ -5,6 +5,7 @@ use std::io::{self, PipeReader, Read};
 
 use crate::collect::Order;
 use crate::disks::Disks;
+use crate::failure::Doing;
 use crate::inputs::Inputs;
 use crate::port::Port;
 use crate::protocol::{Event, Request, Stream, VERSION};
@@ -13,9 +14,6 @@ use crate::task::Task;
 use crate::usage::Baseline;
 use crate::wakeups::Wakeups;
 use crate::{identity, network};
-
-/// Ahead of the task, so that a busy one cannot delay its own time-out.
-const NICENESS: i32 = -10;
 
 struct Agent {
     wakeups: Wakeups,
@@ -36,7 +34,7 @@ struct Agent {
 }
 
 pub(crate) fn serve((disks, fittings): (Disks, Fittings)) -> io::Result<Infallible> {
-    rustix::process::setpriority_process(None, NICENESS)?;
+    take_precedence().doing("become a real-time process")?;
     let wakeups = Wakeups::new()?;
     let mut agent = Agent {
         port: Port::open(&wakeups)?,
@@ -54,6 +52,17 @@ pub(crate) fn serve((disks, fittings): (Disks, Fittings)) -> io::Result<Infallib
     loop {
         while agent.step()? {}
         agent.wakeups.wait(agent.task.as_ref().and_then(Task::patience))?;
+    }
+}
+
+/// A real-time process runs ahead of any number of others, and gets memory from a reserve that they
+/// cannot touch. So no command can delay its own time-out. Children do not inherit this.
+fn take_precedence() -> io::Result<()> {
+    let (policy, priority): (_, libc::c_int) = (libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK, 1);
+    // SAFETY: the call reads one `sched_param`, which to the kernel is one `int`.
+    match unsafe { libc::syscall(libc::SYS_sched_setscheduler, 0, policy, &priority) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
     }
 }
 

@@ -41,7 +41,6 @@ pub(crate) fn spawn(
     unsafe {
         command.pre_exec(move || {
             wakeups::mask_child_signal(libc::SIG_UNBLOCK);
-            rustix::process::setpriority_process(None, 0)?;
             rustix::process::setsid()?;
             account.assume()
         })

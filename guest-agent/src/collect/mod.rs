@@ -77,7 +77,6 @@ impl Order {
         match unsafe { libc::fork() } {
             ..0 => Err(io::Error::last_os_error()),
             0 => {
-                let _ = rustix::process::setpriority_process(None, 0);
                 let collected = self.pack().unwrap_or_else(|error| self.failure(error));
                 // A reason is short, so this fits the pipe.
                 let _ = writer.write_all(&rmp_serde::to_vec(&collected).unwrap_or_default());

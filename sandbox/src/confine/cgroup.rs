@@ -21,7 +21,7 @@ use crate::hardware::Hardware;
 
 const PREFIX: &str = "holdfast-";
 
-/// QEMU's heap and buffers take a tenth of this; the rest is page cache for the disk.
+/// For QEMU's heap and buffers, and page cache for the disks.
 const OVERHEAD_BYTES: u64 = 256 << 20;
 
 /// How far QEMU lets its translated code grow under emulation.
@@ -168,4 +168,35 @@ fn name(pid: Pid) -> String {
 /// True of a zombie too, which has no program.
 fn is_dead(pid: Pid) -> bool {
     fs::read_link(format!("/proc/{pid}/exe")).is_err_and(|it| it.kind() == ErrorKind::NotFound)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_process_gets_every_limit_and_keeps_its_cgroup_until_it_ends() {
+        let hierarchy = match &*HIERARCHY {
+            Ok(hierarchy) => hierarchy,
+            Err(weakness) => return rig::skip(&weakness.what, &weakness.remedy),
+        };
+        let mut cat = std::process::Command::new("cat");
+        let mut child = cat.stdin(std::process::Stdio::piped()).spawn().unwrap();
+        let (pid, limits) = (Pid::from_child(&child), Limits::RELAY);
+        enclose(pid, limits).await.unwrap();
+        sweep();
+        for (controller, parent) in &hierarchy.parents {
+            let read = |file| fs::read_to_string(parent.join(name(pid)).join(file)).unwrap();
+            assert_eq!(read("cgroup.procs"), format!("{pid}\n"));
+            for (file, value) in limits.settings(controller, hierarchy.is_v2) {
+                assert_eq!(read(file).split_whitespace().next(), Some(&*value.to_string()));
+            }
+        }
+
+        child.wait().unwrap();
+        rig::wait_until("the cgroup to go", std::time::Duration::from_secs(120), || {
+            sweep();
+            parents(hierarchy).iter().all(|parent| !parent.join(name(pid)).exists())
+        });
+    }
 }

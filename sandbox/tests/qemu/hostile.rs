@@ -1,9 +1,10 @@
 //! Commands that use up whatever they can, and a host that runs out itself.
 
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
 use std::time::Duration;
 
 use holdfast_sandbox::{Command, Ending, Exit, MAX_OUTPUT_BYTES, Machine, RunError};
-use rustix::process::{Resource, Rlimit};
 use tokio_util::sync::CancellationToken;
 
 use crate::host::{Host, busybox, collected, collecting, new_id, shell, stdout, until};
@@ -88,8 +89,11 @@ async fn a_host_that_cannot_write_is_not_the_commands_fault() {
     let host = Host::shared();
     let id = host.abandon(shell("echo up; while :; do date > file; sync; done")).await;
     // QEMU's writes now fail, as they would on a full disk.
-    let nothing = Rlimit { current: Some(0), maximum: Some(0) };
-    rustix::process::prlimit(host.qemu(&id), Resource::Fsize, nothing).unwrap();
+    let pid = host.qemu(&id).unwrap();
+    let owner = std::fs::metadata(format!("/proc/{pid}")).unwrap();
+    let mut limit = std::process::Command::new("prlimit");
+    limit.args(["--fsize=0", &format!("--pid={pid}")]).uid(owner.uid()).gid(owner.gid());
+    assert!(limit.status().unwrap().success());
     let result = host.adopt(&id).await;
     assert!(
         matches!(&result, Err(RunError::Lost(text)) if text.contains("make room")),

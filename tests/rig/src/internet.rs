@@ -59,7 +59,7 @@ impl Internet {
         ip("route add 198.51.100.0/24 via 203.0.113.2");
 
         replace("/etc/resolv.conf", &format!("nameserver {NAME_SERVER}\n"));
-        replace("/etc/nsswitch.conf", "hosts: dns\n");
+        replace("/etc/nsswitch.conf", "hosts: files dns\n");
         let socket = world.enter(|| UdpSocket::bind((NAME_SERVER, 53))).expect("serve DNS");
         let zone = Arc::<Mutex<Zone>>::default();
         let served = Arc::clone(&zone);

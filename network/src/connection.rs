@@ -1,7 +1,7 @@
 //! One TCP connection: a smoltcp socket toward the guest, joined to a real one on the host.
 //!
 //! The guest's SYN waits until the real server has answered, so `connect` means in a sandbox what
-//! it means outside. Bytes move only as the other side takes them, and each direction ends by itself.
+//! it means outside. Bytes move only as the other side takes them. Each direction ends by itself.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, SocketAddrV4, TcpStream};

@@ -1,4 +1,4 @@
-//! The relay as a process, with this machine's kernel as the guest, in namespaces of the test's own.
+//! The relay as a process, with this machine's kernel as the guest, in namespaces made for it.
 
 #![allow(clippy::unwrap_used, reason = "a helper's panic is its test's failure")]
 

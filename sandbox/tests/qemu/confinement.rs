@@ -182,9 +182,9 @@ async fn a_cgroup_limits_each_qemu_and_goes_with_it_even_if_nobody_saw_it_end() 
             let mut paths = cgroups.iter().flat_map(|it| files.map(|file| it.join(file)));
             paths.find_map(|path| fs::read_to_string(path).ok()).unwrap()
         };
-        // Twice 128 MiB and its page tables, the translated code, and the overhead.
+        // Twice 128 MiB and its page tables, translated code, overhead, and the disk if on tmpfs.
         let memory: u64 = limit(["memory.max", "memory.limit_in_bytes"]).trim().parse().unwrap();
-        assert!(memory >= (258 + 1024 + 256) << 20 && memory < 16 << 30, "{memory}");
+        assert!((258 + 1024 + 256..16 << 10).contains(&(memory >> 20)), "{memory}");
         assert_eq!(limit(["pids.max"; 2]), "129\n");
         assert!(limit(["cpu.max", "cpu.cfs_quota_us"]).starts_with("200000"));
 

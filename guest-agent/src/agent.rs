@@ -2,18 +2,23 @@
 
 use std::convert::Infallible;
 use std::io::{self, PipeReader, Read};
+use std::time::Duration;
 
 use crate::collect::Order;
 use crate::disks::Disks;
 use crate::failure::Doing;
 use crate::inputs::Inputs;
 use crate::port::Port;
-use crate::protocol::{Event, Request, Stream, VERSION};
+use crate::protocol::{CHUNK_BYTES, Event, Request, Stream, VERSION};
 use crate::root::{Fittings, Root};
 use crate::task::Task;
 use crate::usage::Baseline;
 use crate::wakeups::Wakeups;
 use crate::{identity, network};
+
+/// The agent runs at once on every write of the command's, and a message for each line would cost
+/// several times what writing it did. So after a little output, it lets more gather for this long.
+const GATHER_OUTPUT: Duration = Duration::from_millis(2);
 
 struct Agent {
     wakeups: Wakeups,
@@ -50,7 +55,11 @@ pub(crate) fn serve((disks, fittings): (Disks, Fittings)) -> io::Result<Infallib
         abandoned_pipes: Vec::new(),
     };
     loop {
+        let before = agent.output_bytes();
         while agent.step()? {}
+        if (1..CHUNK_BYTES as u64).contains(&agent.output_bytes().saturating_sub(before)) {
+            std::thread::sleep(GATHER_OUTPUT);
+        }
         agent.wakeups.wait(agent.task.as_ref().and_then(Task::patience))?;
     }
 }
@@ -153,6 +162,11 @@ impl Agent {
             }
         }
         Ok(())
+    }
+
+    fn output_bytes(&self) -> u64 {
+        let outputs = self.task.iter().flat_map(|task| Stream::BOTH.map(|s| &task.output[s]));
+        outputs.map(|output| output.backlog.length()).sum()
     }
 
     fn drain_abandoned_pipes(&mut self) -> bool {

@@ -1,7 +1,8 @@
 //! The files that a guest brings back. It writes a tar straight to a file of the host's, as a disk.
 //!
 //! The guest may be anyone's by then. So the file's size bounds what it can store, and its tar is
-//! handed on only if any reader can take it in bounded memory and unpack it under one folder.
+//! handed on only if it is whole, a reader can take it in bounded memory, and no name leads upward.
+//! Links may point anywhere: whoever unpacks it must not follow them.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -52,8 +53,8 @@ impl Activity {
     }
 }
 
-/// Turns the disk at `path` into the tar that the guest claims, or else removes it. Returns that
-/// and the trouble. Its QEMU must have ended; a second call gives the same.
+/// Turns the disk at `path` into the tar that the guest claims, and returns that and the trouble.
+/// Its QEMU must have ended. A second call gives the same.
 pub(crate) async fn accept(path: PathBuf, claim: Collected) -> (Option<PathBuf>, Option<String>) {
     if claim.bytes == 0 {
         let _ = fs::remove_file(path);

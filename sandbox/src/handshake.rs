@@ -15,6 +15,9 @@ const ANSWER_DEADLINE: Duration = Duration::from_secs(120);
 /// What copying inputs adds to that. Emulated, it does far more even when the files are tiny.
 const MIN_INPUT_BYTES_PER_SECOND: u64 = 16 << 10;
 
+/// A guest that hangs is given up on some day, however large its inputs.
+const MAX_COPYING: Duration = Duration::from_secs(2 * 3600);
+
 /// How QEMU refuses a kernel or an initramfs: the template's fault, not the host's.
 const KERNEL_COMPLAINTS: [&str; 5] =
     ["kernel header", "load kernel", "PVH ELF Note", "linux kernel", "initrd"];
@@ -28,7 +31,8 @@ pub(crate) async fn await_boot(vm: &mut Vm, deadline: Duration) -> Result<(), Ru
 /// Waits until the agent has dealt with all that was sent to it, such as copying `input_bytes`.
 /// This kernel has booted, so silence is the host's fault.
 pub(crate) async fn await_quiet(vm: &mut Vm, input_bytes: u64) -> Result<(), RunError> {
-    let deadline = ANSWER_DEADLINE + Duration::from_secs(input_bytes / MIN_INPUT_BYTES_PER_SECOND);
+    let copying = Duration::from_secs(input_bytes / MIN_INPUT_BYTES_PER_SECOND);
+    let deadline = ANSWER_DEADLINE + copying.min(MAX_COPYING);
     timeout(deadline, greet(vm)).await.map_err(RunError::host("reach the guest"))?
 }
 

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 use std::{fs, io};
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::time::{ClockId, clock_gettime};
 
 /// The processor's model and features, on which a snapshot and a verdict on KVM both depend.
@@ -14,6 +15,13 @@ pub(crate) fn processor() -> &'static str {
         first.filter(|line| line.starts_with("model") || line.starts_with("flags")).collect()
     });
     &PROCESSOR
+}
+
+/// Each VM that is starting holds all its image's layers open, and the usual 1,024 files would
+/// allow eight of the largest.
+pub(crate) fn allow_more_open_files() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
 /// Changes whenever the host boots.

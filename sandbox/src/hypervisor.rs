@@ -53,7 +53,10 @@ pub struct Hypervisor {
 
 impl Hypervisor {
     /// Finds QEMU, reads the agent and prepares the folder. Sandboxes already there are untouched.
+    ///
+    /// It raises this process's limit on open files as far as it may.
     pub fn open(config: Config) -> Result<Self, SetupError> {
+        host::allow_more_open_files();
         let dir = prepare(&config.dir)
             .map_err(|cause| SetupError::Folder { path: config.dir.clone(), cause })?;
         let (sandboxes, scratch) = (dir.join(SANDBOXES), dir.join(SCRATCH));

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::Path;
-use std::time::Duration;
 
 use holdfast_sandbox::{Command, Ending};
 
@@ -26,10 +25,9 @@ async fn a_secret_reaches_the_command_and_no_file_of_the_hosts() {
     let script = r#"
         echo "control ${#TOKEN} $TOKEN."
         printf %s "${TOKEN%-*}" >&2; sleep 0.3; printf %s "-${TOKEN##*-} correct" >&2
-        mkdir out; echo "key=$TOKEN" > "out/$TOKEN"; sync; sleep 1000
+        mkdir out; echo "key=$TOKEN" > "out/$TOKEN"; sync
     "#;
-    let timeout = Duration::from_secs(8);
-    let printing = with_secret(Command { timeout, ..collecting(&["out/*"], script) });
+    let printing = with_secret(collecting(&["out/*"], script));
     assert!(!format!("{printing:?}").contains(SECRET));
     let id = host.abandon(printing).await;
     let process = Path::new("/proc").join(host.qemu(&id).unwrap().to_string());

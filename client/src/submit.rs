@@ -155,7 +155,8 @@ impl Client {
         }
         sleep(self.bucket.pace().rewrite).await;
         let record = JobRecord::new(job, Stage::Submitted, self.surroundings.id());
-        let committed = self.bucket.write(&keys::job(&draft.name), &record, When::Unchanged(version)).await;
+        let committed =
+            self.bucket.write(&keys::job(&draft.name), &record, When::Unchanged(version)).await;
         Ok(unless_conflict(committed)?.map(|_| Submission { record, is_new: true }))
     }
 

@@ -70,7 +70,11 @@ impl QemuSandboxes {
             collect,
             network: terms.network,
         };
-        outputs::collect(self.hypervisor.run(&id.to_string(), &machine, command, stop).await?).await
+        self.collect(id, self.hypervisor.run(&id.to_string(), &machine, command, stop).await?).await
+    }
+
+    async fn collect(&self, id: SandboxId, exit: sandbox::Exit) -> Result<Exit, RunError> {
+        outputs::collect(exit, self.hypervisor.refusals(&id.to_string()).unwrap_or_default()).await
     }
 }
 
@@ -109,7 +113,7 @@ impl Sandboxes for QemuSandboxes {
     }
 
     async fn adopt(&self, id: SandboxId, stop: CancellationToken) -> Result<Exit, RunError> {
-        outputs::collect(self.hypervisor.adopt(&id.to_string(), stop).await?).await
+        self.collect(id, self.hypervisor.adopt(&id.to_string(), stop).await?).await
     }
 
     fn list(&self) -> io::Result<Vec<SandboxId>> {

@@ -84,6 +84,8 @@ pub struct Exit {
     pub files: Option<Attachment>,
     /// Why those are missing or incomplete.
     pub files_trouble: Option<String>,
+    /// The connections and names that its network refused. The guest chose this text.
+    pub refusals: Vec<String>,
     /// `kvm` or `tcg`.
     pub accel: String,
     /// By this host's clock.

@@ -36,7 +36,7 @@ fn main() -> io::Result<()> {
     fleet.job("requested", 1, "true");
     fleet.run("submit requested.toml").exits(0);
 
-    copy_folder(&fleet.path("bucket"), &fixture.join("bucket"), &["blobs/templates", ".staging"]);
+    copy_folder(&fleet.path("bucket"), &fixture.join("bucket"), &["blobs/parts", ".staging"]);
     let commands =
         ["jobs", "results finished", "logs finished 0", "logs finished 1", "results unfinished"];
     store_answers(&fleet, &commands, &fixture.join("answers.json"))?;

@@ -41,14 +41,13 @@ impl Fleet {
         let env = env.into_iter().collect();
         let mut fleet =
             Self { minio: None, env, folder: tempfile::tempdir().expect("create a folder") };
-        let path = vms::install_witness(fleet.folder.path());
+        for (name, value) in vms::install_witness(fleet.folder.path()) {
+            fleet.set(name, &value);
+        }
         let state = fleet.path("state").display().to_string();
-        for (name, value) in [
-            ("HOLDFAST_BUCKET", bucket),
-            ("HOLDFAST_ACCEL", "tcg"),
-            ("PATH", &path),
-            ("XDG_STATE_HOME", &state),
-        ] {
+        for (name, value) in
+            [("HOLDFAST_BUCKET", bucket), ("HOLDFAST_ACCEL", "tcg"), ("XDG_STATE_HOME", &state)]
+        {
             fleet.set(name, value);
         }
         fleet
@@ -78,7 +77,15 @@ impl Fleet {
 
     /// Writes a file in the test's folder.
     pub fn write(&self, name: impl AsRef<Path>, content: impl AsRef<[u8]>) {
-        fs::write(self.path(name), content).expect("write a file");
+        let path = self.path(name);
+        path.parent().map(fs::create_dir_all).transpose().expect("create a folder");
+        fs::write(path, content).expect("write a file");
+    }
+
+    /// Reads a text file in the test's folder.
+    #[track_caller]
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).expect("read a file")
     }
 
     /// Writes `NAME.toml`: so many small tasks, each running a shell line.
@@ -96,8 +103,15 @@ impl Fleet {
 
     /// Builds a template of busybox.
     pub fn build_template(&self, name: &str, flags: &[&str]) -> Ran {
-        let mut command = self.command(&format!("template build {name} --from"));
-        command.arg(rig::busybox_root()).args(flags);
+        let root = rig::busybox_root().display().to_string();
+        self.run_with(&format!("template build {name} --from"), &[&[&*root], flags].concat())
+    }
+
+    /// Runs `holdfast` to its end, with further arguments that may hold spaces.
+    #[track_caller]
+    pub fn run_with(&self, arguments: &str, more: &[&str]) -> Ran {
+        let mut command = self.command(arguments);
+        command.args(more);
         Process::spawn(command, self.folder.path()).finish()
     }
 

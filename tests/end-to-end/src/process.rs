@@ -43,6 +43,11 @@ impl Process {
         String::from_utf8_lossy(&fs::read(&self.stderr).expect("read the log")).into_owned()
     }
 
+    /// Its standard output so far.
+    pub fn printed(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.stdout).expect("read the output")).into_owned()
+    }
+
     /// Waits until its log holds `text`.
     #[track_caller]
     pub fn says(&self, text: &str) {

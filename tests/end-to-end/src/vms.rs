@@ -19,11 +19,15 @@ pub const GATE: &str =
     "{ echo gate:waiting; read -r _; echo gate:passed; } </dev/ttyS1 >/dev/ttyS0";
 
 /// Puts a script before the real QEMU that copies each console to a file, and feeds a second serial
-/// port from a pipe. Both are named after QEMU's pid. Returns the new `PATH`.
-pub(crate) fn install_witness(folder: &Path) -> String {
+/// port from a pipe. Both are named after QEMU's pid. Returns the variables that a worker needs.
+pub(crate) fn install_witness(folder: &Path) -> [(&'static str, String); 2] {
     let (qemu, consoles) = (which::which(QEMU).expect("find QEMU"), folder.join(CONSOLES));
     let gates = folder.join(GATES);
     [&consoles, &gates].into_iter().try_for_each(fs::create_dir).expect("create a folder");
+    // Under root, each QEMU is a user of its own.
+    for (path, mode) in [(folder, 0o711), (&consoles, 0o777), (&gates, 0o777)] {
+        fs::set_permissions(path, Permissions::from_mode(mode)).expect("open a folder");
+    }
     let script = format!(
         r#"#!/bin/sh
 for word; do
@@ -43,7 +47,9 @@ exec '{}' "$@" -chardev "pipe,id=gate,path=$gate" -device isa-serial,chardev=gat
     fs::write(folder.join(QEMU), script).expect("write the script");
     fs::set_permissions(folder.join(QEMU), Permissions::from_mode(0o755))
         .expect("make it executable");
-    format!("{}:{}", folder.display(), std::env::var("PATH").expect("PATH is set"))
+    let path = format!("{}:{}", folder.display(), std::env::var("PATH").expect("PATH is set"));
+    let writable = format!("{}:{}", consoles.display(), gates.display());
+    [("PATH", path), ("HOLDFAST_QEMU_FOLDERS", writable)]
 }
 
 /// A shell command that leaves one word in [`Fleet::testimony`](crate::Fleet::testimony).

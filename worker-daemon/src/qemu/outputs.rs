@@ -12,12 +12,13 @@ use sandbox::RunError;
 use crate::sandboxes::{Attachment, Exit, Output};
 
 /// It hashes every file, so it runs off the daemon's loops.
-pub(super) async fn collect(exit: sandbox::Exit) -> Result<Exit, RunError> {
-    let collected = tokio::task::spawn_blocking(|| read(exit)).await.map_err(io::Error::other);
+pub(super) async fn collect(exit: sandbox::Exit, refusals: Vec<String>) -> Result<Exit, RunError> {
+    let collected =
+        tokio::task::spawn_blocking(|| read(exit, refusals)).await.map_err(io::Error::other);
     collected.flatten().map_err(|error| RunError::Lost(format!("cannot read its output: {error}")))
 }
 
-fn read(exit: sandbox::Exit) -> io::Result<Exit> {
+fn read(exit: sandbox::Exit, refusals: Vec<String>) -> io::Result<Exit> {
     let output = |sandbox::Output { path, truncated }| -> io::Result<Output> {
         let mut start = Vec::new();
         File::open(&path)?.take(Captured::START_BYTES as u64).read_to_end(&mut start)?;
@@ -29,6 +30,7 @@ fn read(exit: sandbox::Exit) -> io::Result<Exit> {
         stderr: output(exit.stderr)?,
         files: exit.files.map(attach).transpose()?,
         files_trouble: exit.files_trouble,
+        refusals,
         accel: exit.accel.to_string(),
         started_at: exit.started_at.try_into().unwrap_or_default(),
         duration: exit.duration,

@@ -1,7 +1,8 @@
 //! Layers, kernels and inputs on a worker's disk, each named by its content.
 
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use bucket_layout::part::Part;
@@ -18,8 +19,13 @@ impl Parts {
     pub(super) fn open(folder: &Path) -> io::Result<Self> {
         let folder = std::path::absolute(folder)?;
         let _ = fs::remove_dir_all(folder.join(PARTIAL));
-        fs::create_dir_all(folder.join(PARTIAL))?;
-        Ok(Self { folder })
+        let this = Self { folder };
+        this.make_folders().map(|()| this)
+    }
+
+    /// Each part is made readable for a QEMU of another user, so only the folder keeps it private.
+    fn make_folders(&self) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(self.folder.join(PARTIAL))
     }
 
     pub(super) fn path(&self, blob: Blob) -> PathBuf {
@@ -53,7 +59,7 @@ impl Parts {
         if self.touch(part.blob) {
             return Ok(());
         }
-        fs::create_dir_all(self.folder.join(PARTIAL))?;
+        self.make_folders()?;
         let (file, partial) =
             tempfile::NamedTempFile::new_in(self.folder.join(PARTIAL))?.into_parts();
         let mut file = tokio::fs::File::from_std(file);

@@ -12,6 +12,9 @@ use crate::{Exit, Worker};
 /// What shells add to a signal's number.
 const SIGNAL_EXIT_BASE: i32 = 128;
 
+/// Enough to show which rule a job lacks.
+const MAX_REFUSALS: usize = 3;
+
 pub(super) enum Conclusion {
     /// The task waits again, and nothing is held against it.
     NeverStarted,
@@ -54,7 +57,11 @@ pub(super) fn conclude(
         }
         (Err(RunError::Lost(cause)), _) => loss(row(Outcome::WorkerLost, Some(cause))),
         (Ok(exit), _) => {
-            let (outcome, exit_code, reason) = read_ending(&exit.ending);
+            let (outcome, exit_code, mut reason) = read_ending(&exit.ending);
+            // A name that the guest asked for could spell a secret, in a form that no mask knows.
+            if outcome != Outcome::Succeeded && job.terms.secrets.is_empty() {
+                reason = with_refusals(reason, &exit.refusals);
+            }
             let row = describe(&exit, Row { exit_code, ..row(outcome, reason) });
             let (stdout, stderr) = (exit.stdout.whole, exit.stderr.whole);
             outputs =
@@ -87,6 +94,11 @@ pub fn read_ending(ending: &Ending) -> (Outcome, Option<i32>, Option<String>) {
         Ending::TimedOut => (Outcome::TimedOut, None, Some("it ran past its `timeout`".to_owned())),
         Ending::Stopped => (Outcome::Cancelled, None, Some("the job was cancelled".to_owned())),
     }
+}
+
+fn with_refusals(reason: Option<String>, refusals: &[String]) -> Option<String> {
+    let refusals = refusals.iter().take(MAX_REFUSALS).map(|it| format!("the network refused {it}"));
+    reason.into_iter().chain(refusals).reduce(|all, next| format!("{all}; {next}"))
 }
 
 fn describe(exit: &Exit, row: Row) -> Row {

@@ -42,7 +42,7 @@ struct List {
     catalogue: Option<Catalogue>,
     /// The chunk that tasks are being started from.
     unpacked: BTreeMap<u32, Task>,
-    /// What the tasks of every chunk that was unpacked boot, in a job of many images.
+    /// In a job of many images, what its next tasks boot. It covers all that is `unpacked`.
     templates: BTreeMap<u32, Arc<Template>>,
     /// Nothing is missing, so there is no need to look until the slice changes.
     is_complete: bool,
@@ -95,7 +95,7 @@ impl Lists {
             let tasks = chunk.decode(&bytes.unwrap_or_default());
             if let Err(flaw) = tasks.and_then(|tasks| list.unpack(tasks)) {
                 self.sections.remove(&chunk.section.digest);
-                list.templates.clear();
+                (list.unpacked, list.templates) = Default::default();
                 list.fail(worker, format!("a chunk of its tasks {flaw}"));
             }
         }
@@ -121,7 +121,10 @@ impl Lists {
             let unsettled = unsettled(state, job.id);
             let list = self.jobs.entry(job.id).or_insert_with(|| List::of(job, &self.folder));
             list.is_complete = worker.config.embedded_for.is_some_and(|only| only != job.id);
-            list.templates.retain(|&position, _| unsettled.contains(position));
+            if list.catalogue.is_some() {
+                list.templates.retain(|&position, _| unsettled.contains(position));
+                list.unpacked.clear();
+            }
             let chunks = list.index.iter().flat_map(|index| index.covering(&unsettled));
             let sections =
                 chunks.map(|it| it.section).chain([job.tasks.index]).chain(catalogue(job));

@@ -97,16 +97,16 @@ impl Turns {
     ) -> Option<usize> {
         let (ready, coming): (Vec<_>, Vec<_>) =
             queues.iter().enumerate().partition(|it| is_ready(it.0));
-        self.note_contenders(ready.iter().map(|(_, queue)| *queue));
+        let is_troubled = |queue: &Queue| state.troubles.fetch.contains_key(&queue.job.id);
+        self.note_contenders(queues.iter().filter(|queue| !is_troubled(queue)));
         let used = state.running().values().map(|running| running.task.resources).sum();
         let free = config.capacity.minus(used);
         let mut allowed =
             ready.into_iter().filter(|(_, queue)| queue.held_by.is_none()).enumerate();
         let (place, (at, queue)) = allowed.find(|(_, (_, queue))| queue.resources.fits_in(free))?;
 
-        let is_near =
-            |it: &Queue| it.held_by.is_none() && !state.troubles.fetch.contains_key(&it.job.id);
-        let own = coming.into_iter().map(|(_, queue)| queue).find(|queue| is_near(queue));
+        let mut coming = coming.into_iter().map(|(_, queue)| queue);
+        let own = coming.find(|queue| queue.held_by.is_none() && !is_troubled(queue));
         let own = own.map(|it| MakeWay { priority: it.job.terms.priority, size: it.resources });
         let urgent = own.into_iter().chain(state.slice()?.make_way).max_by_key(|it| it.priority);
         let is_overtaking_too_much = place > 0 && self.overtaken_by >= config.capacity.cpus.0;
@@ -154,17 +154,17 @@ impl Turns {
     }
 
     /// A tenant's jobs contend for its share even while that is full.
-    fn note_contenders<'a>(&mut self, ready: impl Iterator<Item = &'a Queue> + Clone) {
+    fn note_contenders<'a>(&mut self, queues: impl Iterator<Item = &'a Queue> + Clone) {
         fn highest<'a>(
             queues: impl Iterator<Item = &'a Queue> + Clone,
         ) -> impl Iterator<Item = &'a Job> {
             let top = queues.clone().map(|queue| queue.job.terms.priority).max();
             queues.map(|queue| &*queue.job).filter(move |job| Some(job.terms.priority) == top)
         }
-        let allowed = ready.clone().filter(|queue| queue.held_by.is_none());
+        let allowed = queues.clone().filter(|queue| queue.held_by.is_none());
         self.tenants.contend(highest(allowed).map(|job| job.terms.tenant.clone()));
         for (tenant, jobs) in &mut self.jobs {
-            let own = ready.clone().filter(|queue| {
+            let own = queues.clone().filter(|queue| {
                 queue.job.terms.tenant == *tenant && !matches!(queue.held_by, Some(Limit::Job(_)))
             });
             jobs.contend(highest(own).map(|job| job.id));

@@ -18,7 +18,7 @@ fn spoilt(bytes: &[u8], random: &mut StdRng) -> [Vec<u8>; 4] {
 
 /// Every object but the marker, without which nothing else is read, and the template's large files.
 fn objects(fleet: &Fleet) -> Vec<PathBuf> {
-    let spared = ["holdfast.json", "blobs/templates", ".staging"];
+    let spared = ["holdfast.json", "blobs/parts", ".staging"];
     let keys = files_below(&fleet.path("bucket")).into_iter();
     let keys = keys.filter(|key| !spared.iter().any(|prefix| key.starts_with(prefix)));
     keys.map(|key| fleet.path("bucket").join(key)).collect()
@@ -37,6 +37,9 @@ fn assert_no_command_crashes(fleet: &Fleet, junk: &Path) {
         "wait unfinished --timeout 0s",
         "submit new.toml --dry-run",
         "brake release",
+        "results finished --all-attempts",
+        "template list",
+        "tenant list",
     ];
     for (process, command) in commands.map(|command| (fleet.start(command), command)) {
         let ran = process.finish();

@@ -147,6 +147,7 @@ impl Vms {
             stderr: output(Bytes::new()),
             files: id.as_bytes()[1].is_multiple_of(8).then(|| attachment(id.as_bytes())),
             files_trouble: None,
+            refusals: Vec::new(),
             accel: "fake".into(),
             started_at: Timestamp::UNIX_EPOCH,
             duration: Duration::ZERO,

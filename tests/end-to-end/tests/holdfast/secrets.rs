@@ -1,0 +1,93 @@
+//! A secret reaches its task, and nothing that is stored.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::Path;
+
+use holdfast_end_to_end::{Fleet, GATE, files_below};
+
+use crate::column;
+use crate::duckdb::DuckDb;
+
+const SECRET: &str = "hush-5f1c9e27b3d84a60";
+
+/// The task puts it together, so it is found only where its output went.
+const CONTROL: &str = "control-77aa";
+
+const ZSTD_MAGIC: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
+
+/// The files that hold `text`: plainly, or in a zstd frame, as task lists and Parquet pages are.
+fn holders(folder: &Path, text: &str) -> Vec<String> {
+    let holds = |bytes: &[u8]| memchr::memmem::find(bytes, text.as_bytes()).is_some();
+    let is_holder = |file: &Path| {
+        let (path, mut bytes) = (folder.join(file), Vec::new());
+        if path.is_file() {
+            File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)).ok();
+        }
+        let unpack = |at: usize| {
+            let mut plain = Vec::new();
+            _ = zstd::Decoder::new(&bytes[at..]).unwrap().single_frame().read_to_end(&mut plain);
+            plain
+        };
+        holds(&bytes) || memchr::memmem::find_iter(&bytes, ZSTD_MAGIC).any(|at| holds(&unpack(at)))
+    };
+    let files = files_below(folder).into_iter().filter(|file| is_holder(file));
+    files.map(|file| file.display().to_string()).collect()
+}
+
+#[test]
+fn a_search_of_all_that_is_stored_finds_what_a_task_printed_but_not_its_secret() {
+    let Some(duckdb) = DuckDb::find() else { return };
+    let mut fleet = Fleet::on_folder();
+    fleet.set("TOKEN", SECRET);
+    let _planner = fleet.start("planner");
+    let worker = fleet.start("worker --name a --state-dir a --cpus 1 --secret team:TOKEN");
+    let print = r#"echo "control-$((77))aa $TOKEN ${#TOKEN}""#;
+    let line = format!("{print}; {print} >&2; seq 20000; {print}; {print} >kept; {GATE}");
+    let settings =
+        "count = 1\nmemory = '128MiB'\ndisk = '64MiB'\noutputs = 'kept'\nsecrets = ['TOKEN']";
+    fleet.job_with("stranger", "true", settings);
+    fleet.job_with("job", &line, &format!("{settings}\ntenant = 'team'"));
+    fleet.run("submit stranger.toml").exits(0);
+    fleet.run("submit job.toml").exits(0);
+
+    fleet.await_gate(1);
+    assert!(!holders(&fleet.path("a"), CONTROL).is_empty());
+    // Only the task's own disk, while it runs, has what it wrote there.
+    let mut while_running = holders(&fleet.path("a"), SECRET);
+    while_running.retain(|file| !(file.starts_with("vms/sandboxes/") && file.ends_with("/disk")));
+    assert_eq!(while_running, [""; 0]);
+    let commands = fs::read_dir("/proc")
+        .unwrap()
+        .flatten()
+        .filter_map(|it| fs::read(it.path().join("cmdline")).ok());
+    assert!(
+        !commands.into_iter().any(|command| String::from_utf8_lossy(&command).contains(SECRET))
+    );
+
+    fleet.finish("job").exits(0);
+    let masked = format!("{CONTROL} *** {}\n", SECRET.len());
+    assert_eq!(column(&duckdb.read(&fleet, "results", "stderr"), "stderr"), [masked]);
+    fleet.run("status stranger").exits(0).says("grants the secret TOKEN to tenant default");
+    assert!(!worker.log().contains(SECRET));
+    worker.stop();
+    let found = holders(&fleet.path("bucket"), CONTROL);
+    assert!(
+        ["outputs/", "reports/results/"]
+            .iter()
+            .all(|it| found.iter().any(|file| file.starts_with(it)))
+    );
+    assert_eq!(
+        [fleet.path("bucket"), fleet.path("a")].map(|it| holders(&it, SECRET)),
+        [[""; 0]; 2]
+    );
+}
+
+#[test]
+fn a_run_on_its_own_asks_for_the_grant_before_it_submits() {
+    let mut fleet = Fleet::on_folder();
+    fleet.set("TOKEN", SECRET);
+    fleet.job_with("job", "true", "count = 1\nsecrets = ['TOKEN']");
+    fleet.run("run job.toml").exits(2).says("--secret TOKEN");
+    assert!(fleet.run("jobs --json").exits(0).json().is_empty());
+}

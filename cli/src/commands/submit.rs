@@ -66,7 +66,7 @@ impl Submit {
 
 /// A job that brings its own images may be the first thing in a bucket.
 pub(super) async fn connect(globals: &Globals, draft: &Draft) -> Result<Client, Failure> {
-    match (existing_client(globals).await?, &draft.source) {
+    match (existing_client(globals, draft).await?, &draft.source) {
         (Some(client), _) => Ok(client),
         (None, Source::Images(_)) => globals.founding_client().await,
         // What such a user lacks is a template; the bucket comes with it.
@@ -79,19 +79,20 @@ pub(super) async fn connect(globals: &Globals, draft: &Draft) -> Result<Client, 
     }
 }
 
-async fn existing_client(globals: &Globals) -> Result<Option<Client>, Failure> {
+async fn existing_client(globals: &Globals, draft: &Draft) -> Result<Option<Client>, Failure> {
+    let may_be_new = globals.is_default_bucket() || matches!(draft.source, Source::Images(_));
     let bucket = globals.bucket()?;
     match bucket.fleet().await {
         Ok(fleet) => Ok(Some(Client { bucket, fleet, surroundings: Surroundings::real() })),
         Err(BucketError::NoMarker(_)) => Ok(None),
-        Err(_) if globals.is_default_bucket() && globals.is_missing_folder()? => Ok(None),
+        Err(_) if may_be_new && globals.is_missing_folder()? => Ok(None),
         Err(error) => Err(error.into()),
     }
 }
 
 /// It pins the images, to check them, and stores nothing: not even a new bucket's marker.
 async fn rehearse(globals: &Globals, file: &JobFile, draft: &Draft) -> Outcome {
-    let existing = match (existing_client(globals).await?, &draft.source) {
+    let existing = match (existing_client(globals, draft).await?, &draft.source) {
         (None, Source::Images(_)) => None,
         (Some(client), _) => client.rehearse(draft).await?,
         (None, Source::Template(_)) => connect(globals, draft).await?.rehearse(draft).await?,

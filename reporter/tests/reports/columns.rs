@@ -125,7 +125,7 @@ fn as_documented(file: &Bytes) -> Vec<String> {
 
 #[test]
 fn the_docs_list_every_column_in_order_with_its_type() {
-    let docs = include_str!("../../../docs/bucket-layout.md");
+    let docs = include_str!("../../../docs/reports.md");
     let results = as_documented(&Segment::encode(&manifest(1), &[]));
     let attempts =
         as_documented(&Attempt::encode(vec![Attempt { row: samples::row(), superseded: true }]));

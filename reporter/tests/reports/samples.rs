@@ -121,7 +121,7 @@ pub(crate) fn foreign_file(batches: &[RecordBatch], record: &[u8]) -> Bytes {
     with_checksum(writer.into_inner().unwrap())
 }
 
-/// Makes the checksum right, as docs/bucket-layout.md describes it, if there is a place for one.
+/// Makes the checksum right, as docs/reports.md describes it, if there is a place for one.
 pub(crate) fn with_checksum(mut file: Vec<u8>) -> Bytes {
     if let Some(label) = memchr::memmem::rfind(&file, b"blake3:") {
         let (start, end) = (label + 7, label + 7 + 64);

@@ -53,10 +53,7 @@ fn a_search_of_all_that_is_stored_finds_what_a_task_printed_but_not_its_secret()
 
     fleet.await_gate(1);
     assert!(!holders(&fleet.path("a"), CONTROL).is_empty());
-    // Only the task's own disk, while it runs, has what it wrote there.
-    let mut while_running = holders(&fleet.path("a"), SECRET);
-    while_running.retain(|file| !(file.starts_with("vms/sandboxes/") && file.ends_with("/disk")));
-    assert_eq!(while_running, [""; 0]);
+    assert_eq!(holders(&fleet.path("a"), SECRET), [""; 0]);
     let commands = fs::read_dir("/proc")
         .unwrap()
         .flatten()

@@ -22,6 +22,7 @@ fn busy() -> Status {
         assignment: id(9),
         job: id(1),
         position,
+        id: position.to_string(),
         history: History::default(),
         resources: status(1).capacity,
     };

@@ -68,6 +68,6 @@ pub(super) async fn see_it_through(
     };
     let Some(embedded) = seat.try_take().await? else { return Ok(()) };
     let mut looks = Looks::new(client, job);
-    let stopped = async { while looks.next().await.is_ok_and(|progress| !progress.is_complete) {} };
+    let stopped = async { while looks.next().await.is_ok_and(|it| it.finished_at.is_none()) {} };
     embedded.serve(job.id, timeout(SEE_IT_THROUGH, stopped)).await.map(drop)
 }

@@ -53,10 +53,12 @@ async fn a_disk_filler_fails_at_the_size_of_its_disk() {
 #[tokio::test]
 async fn endless_output_is_cut_and_holds_up_neither_a_stop_nor_a_time_out() {
     let (host, machine, id, stop) = (Host::shared(), busybox(), new_id(), CancellationToken::new());
-    let (output, _) = host.hypervisor.output_paths(&id).unwrap();
-    let running = host.hypervisor.run(&id, &machine, after_a_note("cat /dev/zero"), stop.clone());
+    let (output, errors) = host.hypervisor.output_paths(&id).unwrap();
+    // A full file does not show that the command has written more, so it says when it has.
+    let line = "dd if=/dev/zero bs=1M count=65 2>/dev/null; echo past >&2; cat /dev/zero";
+    let running = host.hypervisor.run(&id, &machine, after_a_note(line), stop.clone());
     let (exit, ()) = tokio::join!(running, async {
-        until(|| output.metadata().is_ok_and(|file| file.len() == MAX_OUTPUT_BYTES)).await;
+        until(|| errors.metadata().is_ok_and(|file| file.len() > 0)).await;
         stop.cancel();
     });
     let exit = exit.unwrap();

@@ -16,9 +16,10 @@ fn each_hostile_task_gets_its_own_outcome_and_harms_no_other() {
         ),
         ("memory hog", "exec tail /dev/zero", "2m", "out_of_memory"),
         ("disk filler", "cat /dev/zero >/big", "2m", "failed"),
-        ("endless output", "exec cat /dev/zero", "60s", "timed_out"),
+        ("endless output", "exec cat /dev/zero", "10s", "timed_out"),
         ("kernel panic", "echo c >/proc/sysrq-trigger; sleep 999", "2m", "failed"),
         ("sleeper", "sleep 999", "2s", "timed_out"),
+        ("long output", "dd if=/dev/zero bs=1M count=65", "10m", "succeeded"),
     ];
     let ordinary = ("ordinary", "echo fine", "2m", "succeeded");
     let cases: Vec<_> = cases.into_iter().flat_map(|case| [case, ordinary]).collect();
@@ -39,7 +40,7 @@ fn each_hostile_task_gets_its_own_outcome_and_harms_no_other() {
     assert!(column(&rows, "stderr")[4].contains("No space left on device"));
     assert!(column(&rows, "reason")[8].contains("panic"));
     assert_eq!(rows[6]["stdout_truncated"], true);
-    let endless = fleet.run_with("logs job", &["endless output 6"]).exits(0).stdout;
-    assert_eq!(endless[64 << 20..], *b"\n[holdfast: cut here; a stream keeps its first 64 MiB]\n");
+    let long = fleet.run_with("logs job", &["long output 12"]).exits(0).stdout;
+    assert_eq!(long[64 << 20..], *b"\n[holdfast: cut here; a stream keeps its first 64 MiB]\n");
     assert_eq!(fleet.vms(), 0);
 }

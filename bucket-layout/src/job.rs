@@ -37,6 +37,8 @@ pub struct Job {
     pub tasks: TaskList,
     /// The files that every task gets.
     pub inputs: Option<Inputs>,
+    /// The most that one task needs of a worker's cache: its kernel, layers and inputs.
+    pub cache_bytes: u64,
     /// What holds for all its tasks.
     pub terms: Terms,
     /// The job whose unsuccessful tasks these are.

@@ -86,6 +86,8 @@ pub struct Status {
     pub stopped: bool,
     /// What it has.
     pub capacity: Resources,
+    /// The size of its cache.
+    pub cache_bytes: u64,
     /// The secrets that it has.
     pub secrets: Grants,
     /// The serial of the shares that it keeps to.

@@ -10,8 +10,9 @@ use std::path::{Path, PathBuf};
 use std::pin::pin;
 
 use bucket_layout::head::{Holder, Timing};
+use bucket_layout::job::Job;
 use bucket_layout::store::Location;
-use bucket_layout::{Bucket, BucketError, CellName, Digest, JobId, WorkerName};
+use bucket_layout::{Bucket, BucketError, CellName, Digest, JobId, Mebibytes, WorkerName};
 use client::{CellView, CellWatcher, Client};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -116,6 +117,19 @@ pub(crate) struct Embedded {
 }
 
 impl Embedded {
+    /// No other worker would step in, so a job that its cache cannot hold would wait for ever.
+    pub(crate) fn check_cache(&self, job: &Job) -> Result<(), Failure> {
+        if job.cache_bytes <= self.worker.config.max_cache_bytes {
+            return Ok(());
+        }
+        Err(Failure::bad_input(format_args!(
+            "a task of {} needs {} for its kernel, layers and inputs\n\
+             help: run it again with a larger --cache-size",
+            job.name,
+            Mebibytes::covering(job.cache_bytes)
+        )))
+    }
+
     /// Runs one job's tasks for as long as `work` takes, and leaves no VM behind.
     pub(crate) async fn serve<T>(
         mut self,

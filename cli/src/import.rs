@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bucket_layout::Surroundings;
+use bucket_layout::job::Job;
 use bucket_layout::template::{Kernel, Template};
-use client::{Client, Draft, Import, Source, Step};
+use client::{Client, Draft, Follower, Import, Source, Step};
 use indicatif::{ProgressBar, ProgressStyle};
 use templates::{ImageSource, KernelSource};
 use tokio::task::block_in_place;
@@ -52,6 +53,33 @@ pub(crate) async fn pin(draft: &Draft, folder: &Path) -> Result<(Vec<String>, Im
         draft.check_command(Some(name), &defaults)?;
     }
     Ok((names, import))
+}
+
+/// A finished job must not stand in for one whose images have changed since. One that is unfinished
+/// goes on with those that it pinned, and asks no registry.
+pub(crate) async fn check_pins(
+    client: &Client,
+    draft: &Draft,
+    folder: &Path,
+    job: &Job,
+) -> Result<(), Failure> {
+    if draft.images().is_empty() || !Follower::new(client, job).look().await?.is_complete {
+        return Ok(());
+    }
+    let Ok((names, import)) = pin(draft, folder).await else {
+        tracing::warn!("cannot tell whether the images of {} have changed since it ran", job.name);
+        return Ok(());
+    };
+    let catalogue = client.bucket.catalogue(job).await?;
+    let has_moved = |(name, digest): &(&String, &str)| {
+        catalogue.images.get(*name).is_some_and(|then| !then.origin.ends_with(digest))
+    };
+    match names.iter().zip(import.digests()).find(has_moved) {
+        Some((name, _)) => {
+            Err(client::Error::name_taken(job, &format!("another image under {name}")).into())
+        }
+        None => Ok(()),
+    }
 }
 
 /// Gives a draft the images that it lacks. Paths among them are relative to `folder`.

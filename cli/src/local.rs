@@ -47,6 +47,8 @@ impl Local {
             self.sandboxes.fetch(part, &self.client.bucket).await.map_err(Failure::unable)?;
         }
         let id: SandboxId = self.client.surroundings.id();
+        // A name that the guest asked for could spell one.
+        let has_secrets = !launch.terms.secrets.is_empty();
         let watch = async {
             let mut run =
                 pin!(self.sandboxes.run_collecting(id, launch, collect, CancellationToken::new()));
@@ -54,6 +56,11 @@ impl Local {
                 let end = timeout(PRINT_INTERVAL, &mut run).await;
                 streams.print(&self.sandboxes.tails(id, streams.printed, MAX_OUTPUT_BYTES))?;
                 if let Ok(end) = end {
+                    for refusal in
+                        end.iter().flat_map(|exit| &exit.refusals).filter(|_| !has_secrets)
+                    {
+                        tracing::warn!("the network refused {refusal}");
+                    }
                     return then(end);
                 }
             }

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{env, fs, io, thread};
 
-use bucket_layout::{CellName, Cpus, Mebibytes, Resources, TenantName, Terms, WorkerName};
+use bucket_layout::{CellName, Cpus, Mebibytes, Resources, TenantName, WorkerName};
+use client::Draft;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sandbox::{AccelChoice, Hypervisor};
 use worker_daemon::{Config, LocalDisk, QemuSandboxes, Secrets, WorkerError};
@@ -87,8 +88,20 @@ impl Machine {
         })
     }
 
-    /// Refuses a job that names a secret which this machine does not grant it.
-    pub(crate) fn check_secrets(&self, terms: &Terms) -> Result<(), Failure> {
+    pub(crate) fn grants_secrets(&self) -> bool {
+        !self.secret.is_empty() || self.secrets_dir.is_some()
+    }
+
+    /// Refuses a job that this machine could never finish by itself.
+    pub(crate) fn check(&self, Draft { tasks, terms, .. }: &Draft) -> Result<(), Failure> {
+        let capacity = self.capacity();
+        if let Some(group) = tasks.groups.iter().find(|group| !group.resources.fits_in(capacity)) {
+            return Err(Failure::bad_input(format_args!(
+                "a task needs {}, and this machine offers {capacity}\n\
+                 help: ask for less in the job file, or offer more with --cpus and --memory",
+                group.resources
+            )));
+        }
         let Some(name) = self.secrets()?.grants().lacks(terms) else { return Ok(()) };
         let tenant = Some(&terms.tenant).filter(|it| **it != TenantName::default());
         let grant = tenant.map_or(name.to_owned(), |tenant| format!("{tenant}:{name}"));

@@ -8,7 +8,7 @@ use bucket_layout::job::Job;
 use bucket_layout::plan::{PlannedJob, Standing};
 use bucket_layout::report::{Status, Trouble};
 use bucket_layout::tenant::Tenant;
-use bucket_layout::{JobId, LogId, Resources};
+use bucket_layout::{JobId, LogId, Mebibytes, Resources};
 use serde::Serialize;
 
 use crate::CellView;
@@ -64,7 +64,7 @@ impl CellView {
             findings.push(finding(
                 "paused",
                 format!("{} is paused", job.name),
-                "`holdfast resume JOB` lets it go on",
+                "let it go on with `holdfast resume`",
             ));
         }
         let holders = self
@@ -174,7 +174,14 @@ impl CellView {
         );
         match status {
             Some(status) if self.is_live(status) => {
-                findings.extend(status.troubles.iter().map(|it| of_trouble(status, it)))
+                let is_past = |it: &&Trouble| matches!(it, Trouble::Fetch { job, .. } if !self.plan.jobs.contains_key(job));
+                findings.extend(
+                    status
+                        .troubles
+                        .iter()
+                        .filter(|it| !is_past(it))
+                        .map(|it| of_trouble(status, it)),
+                )
             }
             // One that the plan has let go of, or never had, holds nothing up.
             _ if planned.is_none() => {}
@@ -223,22 +230,35 @@ impl CellView {
             _ => format!("{waiting} tasks each need {size}"),
         };
         let quota = self.plan.tenants.get(tenant).and_then(Tenant::quota);
-        let large_enough = self.live_workers().filter(|status| size.fits_in(status.capacity));
-        let lacking: Option<Vec<_>> = large_enough.map(|it| it.secrets.lacks(&job.terms)).collect();
+        let mut workers: Vec<_> = self.live_workers().collect();
+        let largest = workers.iter().map(|status| status.capacity).max()?;
         if quota.is_some_and(|quota| !size.fits_in(quota)) {
-            Some((
-                format!("{need}, more than the quota of tenant {tenant}"),
-                "raise it with `holdfast tenant set`",
-            ))
-        } else if let Some(secret) = lacking?.first() {
-            let problem =
-                format!("no worker that fits it grants the secret {secret} to tenant {tenant}");
-            Some((problem, "start a worker with `--secret TENANT:NAME` or `--secrets-dir`"))
-        } else {
-            let largest = self.live_workers().map(|status| status.capacity).max()?;
-            let remedy = "start a larger worker (`run` takes --cpus and --memory too), or cancel the job and ask for less";
-            Some((format!("{need}, which no worker has; the largest has {largest}"), remedy))
+            let problem = format!("{need}, more than the quota of tenant {tenant}");
+            return Some((problem, "raise it with `holdfast tenant set`"));
         }
+        workers.retain(|status| size.fits_in(status.capacity));
+        if workers.is_empty() {
+            let remedy = "start a larger worker, or cancel the job and ask for less";
+            return Some((
+                format!("{need}, which no worker has; the largest has {largest}"),
+                remedy,
+            ));
+        }
+        workers.retain(|status| job.cache_bytes <= status.cache_bytes);
+        if workers.is_empty() {
+            let cache = Mebibytes::covering(job.cache_bytes);
+            let problem = format!(
+                "a task's kernel, layers and inputs take {cache}, more than any worker's cache"
+            );
+            return Some((problem, "start a worker with a larger --cache-size"));
+        }
+        let lacking: Option<Vec<_>> =
+            workers.iter().map(|it| it.secrets.lacks(&job.terms)).collect();
+        let problem = format!(
+            "no worker that fits it grants the secret {} to tenant {tenant}",
+            lacking?.first()?
+        );
+        Some((problem, "start a worker with `--secret TENANT:NAME` or `--secrets-dir`"))
     }
 }
 

@@ -1,9 +1,12 @@
 //! Writes out the files that tasks left, each task's in a folder of its own.
 
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
 use bucket_layout::{Digest, DownloadError, keys};
+use jiff::Timestamp;
 use reporter::Row;
 use tempfile::{NamedTempFile, TempDir};
 
@@ -15,24 +18,55 @@ const MAX_FOLDER_BYTES: usize = 200;
 /// What became of one task's files.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Downloaded {
-    /// Where they are.
+    /// Where they belong.
     pub folder: PathBuf,
-    /// How many were written. None if the folder was there already, and so was left alone.
-    pub files: Option<u64>,
+    /// Whether they are there.
+    pub state: FolderState,
+    /// How many were written now.
+    pub files: u64,
     /// Entries that were not safe to write, such as links that lead out of the folder.
     pub refused: u64,
 }
 
+/// What a download found or made.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FolderState {
+    /// It was written now.
+    Written,
+    /// It was written earlier, from the same result.
+    Present,
+    /// Something else is there, and was left alone.
+    InTheWay,
+}
+
+/// The folder for one task's files.
+#[derive(Debug, Clone)]
+pub struct Destination {
+    to: PathBuf,
+    task: String,
+    overwrite: bool,
+}
+
 impl Client {
-    /// Downloads a row's files into a new folder in `to`. None if it has no files.
-    pub async fn download(&self, row: &Row, to: &Path) -> Result<Option<Downloaded>, Error> {
+    /// Downloads a row's files. None if it has none.
+    pub async fn download(
+        &self,
+        row: &Row,
+        place: Destination,
+    ) -> Result<Option<Downloaded>, Error> {
         let Some(blob) = row.files() else { return Ok(None) };
-        if let Some(present) = Downloaded::present(&row.task, to) {
-            return Ok(Some(present));
+        if place.is_in_the_way() {
+            let state = if place.is_dated(row.finished_at) {
+                FolderState::Present
+            } else {
+                FolderState::InTheWay
+            };
+            return Ok(Some(Downloaded { folder: place.folder(), state, files: 0, refused: 0 }));
         }
-        let failed = |error| failure(&row.task, to, &error);
-        let tar =
-            fs::create_dir_all(to).and_then(|()| NamedTempFile::with_prefix_in(".holdfast-", to));
+        let failed = |error| failure(&place.task, &place.to, &error);
+        let tar = fs::create_dir_all(&place.to)
+            .and_then(|()| NamedTempFile::with_prefix_in(".holdfast-", &place.to));
         let (file, tar) = tar.map_err(failed)?.into_parts();
         let (key, mut file) =
             (keys::output(row.job_id, blob.digest), tokio::fs::File::from_std(file));
@@ -41,32 +75,57 @@ impl Client {
             Err(DownloadError::Disk(error)) => return Err(failed(error)),
             Ok(()) => {}
         }
-        let (task, to) = (row.task.clone(), to.to_owned());
-        self.surroundings.compute(move || Downloaded::unpack(&tar, &task, &to)).await.map(Some)
+        let finished_at = row.finished_at;
+        self.surroundings.compute(move || place.unpack(&tar, finished_at)).await.map(Some)
     }
 }
 
-impl Downloaded {
-    /// Unpacks a task's tar. Its folder appears whole or not at all, and never replaces another.
-    pub fn unpack(tar: &Path, task: &str, to: &Path) -> Result<Self, Error> {
-        if let Some(present) = Self::present(task, to) {
-            return Ok(present);
+impl Destination {
+    /// A folder in `to`, named after the task.
+    pub fn new(to: &Path, task: &str, overwrite: bool) -> Result<Self, Error> {
+        if to.metadata().is_ok_and(|found| !found.is_dir()) {
+            return Err(Error::Input(format!(
+                "{} is not a folder\nhelp: check --to",
+                to.display()
+            )));
         }
-        let folder = to.join(folder_name(task));
-        let unpack = || {
-            fs::create_dir_all(to)?;
-            let draft = TempDir::with_prefix_in(".holdfast-", to)?;
-            let root = draft.path().join("files");
-            let counts = archive::unpack(File::open(tar)?, &root)?;
-            fs::rename(root, &folder).map(|()| counts)
-        };
-        let (files, refused) = unpack().map_err(|error| failure(task, to, &error))?;
-        Ok(Self { folder, files: Some(files), refused })
+        Ok(Self { to: to.to_owned(), task: task.to_owned(), overwrite })
     }
 
-    fn present(task: &str, to: &Path) -> Option<Self> {
-        let folder = to.join(folder_name(task));
-        folder.symlink_metadata().is_ok().then_some(Self { folder, files: None, refused: 0 })
+    /// Its path.
+    pub fn folder(&self) -> PathBuf {
+        self.to.join(folder_name(&self.task))
+    }
+
+    /// Whether something is there that must stay.
+    pub fn is_in_the_way(&self) -> bool {
+        !self.overwrite && self.folder().symlink_metadata().is_ok()
+    }
+
+    /// Unpacks a task's tar. The folder appears whole or not at all, and is dated when the task
+    /// ended, which tells it from that of another result.
+    pub fn unpack(&self, tar: &Path, finished_at: Timestamp) -> Result<Downloaded, Error> {
+        let folder = self.folder();
+        let unpack = || {
+            fs::create_dir_all(&self.to)?;
+            let draft = TempDir::with_prefix_in(".holdfast-", &self.to)?;
+            let root = draft.path().join("files");
+            let counts = archive::unpack(File::open(tar)?, &root)?;
+            if self.overwrite && folder.symlink_metadata().is_ok() {
+                fs::rename(&folder, draft.path().join("replaced"))?;
+            }
+            fs::rename(root, &folder)?;
+            let since_epoch =
+                Duration::from_secs(finished_at.as_second().try_into().unwrap_or_default());
+            File::open(&folder)?.set_modified(UNIX_EPOCH + since_epoch).map(|()| counts)
+        };
+        let (files, refused) = unpack().map_err(|error| failure(&self.task, &self.to, &error))?;
+        Ok(Downloaded { folder, state: FolderState::Written, files, refused })
+    }
+
+    /// To the second, since not every file system keeps more.
+    fn is_dated(&self, time: Timestamp) -> bool {
+        self.folder().symlink_metadata().is_ok_and(|found| found.mtime() == time.as_second())
     }
 }
 

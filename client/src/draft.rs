@@ -10,7 +10,9 @@ use bucket_layout::job::{Job, Templates};
 use bucket_layout::part::Part;
 use bucket_layout::task_list::{ChunkIndex, Section, TaskList, WriteError, Writer};
 use bucket_layout::template::{Catalogue, Defaults, MAX_IMAGES};
-use bucket_layout::{Blob, Digest, JobId, JobName, Record, Resources, Task, TemplateName, Terms};
+use bucket_layout::{
+    Blob, Digest, JobId, JobName, Mebibytes, Record, Resources, Task, TemplateName, Terms,
+};
 use tempfile::{NamedTempFile, TempPath};
 
 use crate::Error;
@@ -63,11 +65,15 @@ impl Draft {
     ) -> Result<Self, E> {
         let source = file.template().cloned();
         let source = source.map_or(Source::Images(Catalogue::default()), Source::Template);
-        let tasks = file.tasks().map_err(Error::from)?.map(|task| Ok(task?));
+        let mut disk = Mebibytes(u32::MAX);
+        let tasks = file
+            .tasks()
+            .map_err(Error::from)?
+            .map(|task| Ok(task.inspect(|(task, _)| disk = disk.min(task.disk))?));
         let mut draft = Self::new(file.name().clone(), source, file.terms().clone(), tasks)?;
         draft.source_location = file.template_location();
         if !file.inputs().is_empty() {
-            draft.inputs = Some(pack_inputs(file, scratch()?.as_ref())?);
+            draft.inputs = Some(pack_inputs(file, disk, scratch()?.as_ref())?);
         }
         Ok(draft)
     }
@@ -135,14 +141,11 @@ impl Draft {
             _ if existing.inputs.as_ref().map(|it| (it.part.id, &it.places)) != inputs => {
                 "other inputs".to_owned()
             }
+            _ if existing.retry_of != self.retry_of => "another origin".to_owned(),
             _ if existing.terms != self.terms => "other settings".to_owned(),
             _ => return Ok(()),
         };
-        let (name, when) = (&self.name, existing.submitted_at);
-        Err(Error::Input(format!(
-            "a job named {name} was submitted at {when:.0}, with {differs}\n\
-             help: give this one another name, such as with `--name {name}-2`, or `holdfast remove {name}` first"
-        )))
+        Err(Error::name_taken(existing, &differs))
     }
 }
 
@@ -194,10 +197,19 @@ fn explain(job: &JobName, error: WriteError) -> Error {
     }
 }
 
-fn pack_inputs(job: &JobFile, scratch: &Path) -> Result<DraftInputs, Error> {
+/// `disk` is the smallest of any task.
+fn pack_inputs(job: &JobFile, disk: Mebibytes, scratch: &Path) -> Result<DraftInputs, Error> {
     let (places, paths): (_, Vec<_>) =
         job.inputs().iter().map(|input| (input.guest.clone(), input.local.clone())).unzip();
     let file = NamedTempFile::with_prefix_in("inputs-", scratch)?.into_temp_path();
     templates::pack_inputs(&paths, &file)?;
-    Ok(DraftInputs { part: Part::id_of(Blob::of_file(&file)?), places, file: Some(file) })
+    let blob = Blob::of_file(&file)?;
+    if blob.bytes > disk.bytes() {
+        return Err(Error::Input(format!(
+            "job {}: the inputs take {}, and are copied to a `disk` of {disk}\nhelp: raise `disk`",
+            job.name(),
+            Mebibytes::covering(blob.bytes)
+        )));
+    }
+    Ok(DraftInputs { part: Part::id_of(blob), places, file: Some(file) })
 }

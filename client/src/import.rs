@@ -69,6 +69,11 @@ impl Import {
         Ok(Self { images: images.try_collect().await?, importer })
     }
 
+    /// The digest that each source was pinned to, in their order.
+    pub fn digests(&self) -> impl Iterator<Item = &str> {
+        self.images.iter().map(|(_, image)| &*image.digest)
+    }
+
     /// How each image starts its tasks, in the order of the sources.
     pub fn defaults(&self) -> impl Iterator<Item = Defaults> + '_ {
         self.images.iter().map(|(_, image)| Defaults {

@@ -20,13 +20,14 @@ mod submit;
 mod template_names;
 mod tenants;
 
+use bucket_layout::job::Job;
 use bucket_layout::keys::Key;
 use bucket_layout::store::{Object, When};
 use bucket_layout::{Bucket, BucketError, Flaw, FleetId, Record, Surroundings};
 
 pub use cell_view::{CellView, CellWatcher};
 pub use diagnose::Finding;
-pub use download::Downloaded;
+pub use download::{Destination, Downloaded, FolderState};
 pub use draft::{Draft, Source};
 pub use follow::{Follower, Progress, Unread};
 pub use import::{Import, Step};
@@ -71,6 +72,17 @@ pub enum Error {
     /// Others kept changing the same record.
     #[error("{0} kept changing while it was being written\nhelp: try again")]
     Contended(String),
+}
+
+impl Error {
+    /// A job's name is in use by one with something else, which `differs` names.
+    pub fn name_taken(existing: &Job, differs: &str) -> Self {
+        let (name, when) = (&existing.name, existing.submitted_at);
+        Self::Input(format!(
+            "a job named {name} was submitted at {when:.0}, with {differs}\n\
+             help: give this one another name, such as with `--name {name}-2`, or `holdfast remove {name}` first"
+        ))
+    }
 }
 
 impl From<job_file::InputError> for Error {

@@ -3,14 +3,39 @@
 use std::collections::BTreeSet;
 use std::pin::pin;
 
-use bucket_layout::job::{Job, Outcome, ResultIndex, Templates};
-use bucket_layout::{JobName, Ranges};
+use bucket_layout::job::{Job, JobRecord, Outcome, ResultIndex, Stage, Templates};
+use bucket_layout::{JobName, Ranges, keys};
 use futures::TryStreamExt;
 
 use crate::draft::{DraftInputs, Drafter};
-use crate::{Client, Draft, Error, Source};
+use crate::{Client, Draft, Error, Follower, Source};
+
+const SUFFIX: &str = "-retry";
 
 impl Client {
+    /// The first of `JOB-retry`, `JOB-retry2` and so on that is free, or is an unfinished retry of this job.
+    pub async fn name_retry(&self, job: &Job) -> Result<JobName, Error> {
+        let earlier = job.name.as_str().rsplit_once(SUFFIX).filter(|_| job.retry_of.is_some());
+        let earlier = earlier.filter(|(_, number)| number.bytes().all(|it| it.is_ascii_digit()));
+        let first = earlier.map_or(job.name.as_str(), |(first, _)| first);
+        let too_long =
+            || Error::Input("the new job's name would be too long\nhelp: pass --name".to_owned());
+        for number in std::iter::once(String::new()).chain((2u64..).map(|it| it.to_string())) {
+            let name = format!("{first}{SUFFIX}{number}").parse().map_err(|_| too_long())?;
+            let record = self.bucket.read::<JobRecord>(&keys::job(&name)).await?;
+            let Some(JobRecord { job: other, .. }) =
+                record.filter(|it| !matches!(it.stage, Stage::Staging | Stage::Abandoned))
+            else {
+                return Ok(name);
+            };
+            let is_ours = other.retry_of.as_ref().is_some_and(|(_, id)| *id == job.id);
+            if is_ours && !Follower::new(self, &other).look().await?.is_complete {
+                return Ok(name);
+            }
+        }
+        Err(too_long())
+    }
+
     /// The tasks keep their ids and rows, and the job its terms, inputs and pinned images. A named
     /// template is taken as it is now, so that a mended one counts.
     pub async fn draft_retry(

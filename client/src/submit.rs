@@ -3,6 +3,7 @@
 //! The record is staged first, which protects the blobs from collection. Then the task list is
 //! uploaded, the record is committed, and the cell is told. Users see only committed records.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bucket_layout::job::{Inputs, Job, JobRecord, Stage, Templates};
@@ -127,13 +128,17 @@ impl Client {
             // It was there when its images would have been imported, and has been removed since.
             _ => return Err(Error::Contended(format!("job {}", draft.name))),
         };
+        let inputs = self.store_inputs(draft).await?;
+        let all = template.iter().chain(catalogue.iter().flat_map(|(it, _)| it.images.values()));
+        let cache_bytes = all.map(|template| cache_bytes(template, inputs.as_ref())).max();
         let job = Job {
             id: self.surroundings.id(),
             name: draft.name.clone(),
             cell: cell.clone(),
             templates,
             tasks: draft.tasks.clone(),
-            inputs: self.store_inputs(draft).await?,
+            inputs,
+            cache_bytes: cache_bytes.unwrap_or_default(),
             terms: draft.terms.clone(),
             retry_of: draft.retry_of.clone(),
             submitted_at: self.surroundings.now(),
@@ -183,4 +188,9 @@ impl Client {
             }
         }
     }
+}
+
+fn cache_bytes(template: &Template, inputs: Option<&Inputs>) -> u64 {
+    let parts = template.parts().chain(inputs.map(|inputs| &inputs.part));
+    parts.map(|part| part.blob).collect::<BTreeSet<_>>().iter().map(|blob| blob.bytes).sum()
 }

@@ -58,7 +58,7 @@ impl Client {
         let record = self.bucket.read::<TemplateRecord>(&keys::template(name)).await?;
         match record.and_then(|record| record.current) {
             Some(build) => Ok(build),
-            None => Err(self.no_template(name, asker).await),
+            None => Err(self.no_template(name, asker, &Self::how_to_build(name)).await),
         }
     }
 
@@ -87,7 +87,9 @@ impl Client {
             if when == When::Absent
                 || record.is_some_and(|it| it.current.is_none() && it.staging.is_none())
             {
-                return Err(self.no_template(name, "cannot remove it").await);
+                return Err(self
+                    .no_template(name, "cannot remove it", "see `holdfast template list`")
+                    .await);
             }
             let removed =
                 TemplateRecord { current: None, staging: None, write: self.surroundings.id() };
@@ -105,10 +107,10 @@ impl Client {
         format!("build it, such as with `holdfast template build {name} --from debian:python3`")
     }
 
-    async fn no_template(&self, name: &TemplateName, asker: &str) -> Error {
+    async fn no_template(&self, name: &TemplateName, asker: &str, help: &str) -> Error {
         let templates = self.templates().await.unwrap_or_default();
         let names: Vec<_> = templates.iter().map(|(name, _)| name.to_string()).collect();
-        let help = suggest(name.as_str(), &names, &Self::how_to_build(name));
+        let help = suggest(name.as_str(), &names, help);
         Error::Input(format!("{asker}: no template `{name}` in {}\nhelp: {help}", self.bucket))
     }
 }

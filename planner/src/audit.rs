@@ -86,16 +86,10 @@ fn limit_holds(
         let has_word = before.zip(status).is_some_and(|(it, said)| said.shares == it.shares.serial);
         let is_kept = has_word || had.fits_in(log.reserved.of(limit));
 
-        let running = status.iter().flat_map(|it| &it.running).filter(|task| {
-            let job = next.jobs.get(&task.job);
-            job.is_some_and(|it| Limit::on(&it.job, &next.tenants).any(|(on, _)| on == *limit))
-        });
-        let used: Resources = running.map(|task| limit.cost(task.resources)).sum();
         let allowed = log.shares.allowed.of(limit);
         let was_allowed = before.map(|it| it.shares.allowed.of(limit)).unwrap_or_default();
-        let own = had.most(used).most(was_allowed);
-        let is_free = (allowed.cpus <= own.cpus || reserved.cpus <= whole.cpus)
-            && (allowed.memory <= own.memory || reserved.memory <= whole.memory);
+        let is_free =
+            allowed.fits_in(whole.minus(reserved.minus(log.reserved.of(limit))).most(was_allowed));
         require(is_kept && is_free && allowed.fits_in(log.reserved.of(limit)), || {
             Violation::OverLimit(log.worker.clone())
         })?;

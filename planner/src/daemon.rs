@@ -129,7 +129,12 @@ async fn sweep_plans(cell: &Cell, committed: PlanId) -> bool {
 
 async fn leave(cell: &Cell, config: &Config, leader: &mut Leader<'_>, lease: &Mutex<Lease>) {
     // An embedded planner has no successor to finish its work, and no worker left to wait for.
-    while config.embedded && matches!(leader.tick().await, Ok(true)) {}
+    // The tick that was cut short may yet publish, and so make the next one fail.
+    while config.embedded
+        && !matches!(leader.tick().await, Ok(false) | Err(TickError::Lease(LeaseError::Deposed)))
+    {
+        sleep(cell.bucket.pace().rewrite).await;
+    }
     let mut lease = lease.lock().await;
     if lease.release().await.is_ok()
         && let Some(plan) = lease.head().plan.filter(|_| config.embedded)

@@ -33,6 +33,14 @@ pub(crate) struct Mail {
     pub(crate) keys: Vec<Key>,
 }
 
+impl Mail {
+    /// Leaves everything in the inbox, and acts only on what is about the jobs in hand.
+    pub(crate) fn put_off_new_jobs(&mut self, plan: &Plan) {
+        self.requests.retain(|it| it.job().is_none_or(|job| plan.jobs.contains_key(&job.id)));
+        self.keys.clear();
+    }
+}
+
 impl Inbox {
     pub(crate) async fn read(&mut self, cell: &Cell, plan: &Plan) -> Result<Mail, BucketError> {
         self.unreadable.retain(|_, tried| tried.elapsed() < RETRY_UNREADABLE);

@@ -196,10 +196,13 @@ impl<'a> Leader<'a> {
             self.inbox.read(self.cell, plan),
             carry_out(self.cell, plan, head.revision.era)
         );
-        let mail = mail?;
+        let mut mail = mail?;
         self.trouble = carried_out.trouble;
         let has_jobs = !plan.jobs.is_empty() || !mail.requests.is_empty();
         let tenants = if has_jobs { self.read_tenants().await? } else { None };
+        if has_jobs && tenants.is_none() {
+            mail.put_off_new_jobs(plan);
+        }
         let mut inputs = Inputs {
             now: surroundings.now(),
             seed: surroundings.id(),
@@ -218,7 +221,7 @@ impl<'a> Leader<'a> {
         Ok((inputs, mail.keys))
     }
 
-    /// A damaged record changes nothing, and is reported.
+    /// A damaged record is reported. It is not an empty one, so no job is admitted without it.
     async fn read_tenants(&mut self) -> Result<Option<Tenants>, BucketError> {
         match self.cell.bucket.read::<TenantsRecord>(&keys::tenants()).await {
             Err(error) if error.is_flaw() => {

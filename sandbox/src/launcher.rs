@@ -159,7 +159,7 @@ impl Launcher {
         accel: Accel,
     ) -> Result<Snapshot, RunError> {
         let Machine { cpus, memory_mib, .. } = *machine;
-        tracing::info!("booting a guest of {cpus} CPUs and {memory_mib} MiB, for a snapshot");
+        tracing::info!("booting a guest for a snapshot (CPUs: {cpus}, memory: {memory_mib} MiB)");
         let failed = || RunError::host("take a snapshot");
         let folder = self.scratch_folder()?;
         let (mut disks, mut mount) = (Disks::default(), None);

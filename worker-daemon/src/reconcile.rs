@@ -35,6 +35,9 @@ use turns::Turns;
 /// Between tries of a disk that has refused a write.
 const DISK_RETRY: Duration = Duration::from_secs(1);
 
+/// A job that could not be fetched stays away this long. Otherwise it would be dealt straight back.
+const GIVE_UP_FOR: Duration = Duration::from_secs(60);
+
 /// Something that was under way, and is over.
 enum Done {
     Sandbox { id: SandboxId, was_adopted: bool, end: Box<Result<Exit, RunError>> },
@@ -51,6 +54,8 @@ pub(crate) struct Reconciler<'a> {
     concluded: BTreeMap<SandboxId, Conclusion>,
     lists: Lists,
     supply: Supply,
+    /// Jobs that it could not fetch and has given back: why, and until when it says so.
+    given_up: BTreeMap<JobId, (String, Instant)>,
     bench: Bench,
     turns: Turns,
     disk_retry: Instant,
@@ -61,7 +66,7 @@ impl<'a> Reconciler<'a> {
     /// Takes over the sandboxes that the state folder knows of, and removes any other.
     pub(crate) fn adopting(daemon: &'a Daemon) -> io::Result<Self> {
         let sandboxes = &*daemon.worker.sandboxes;
-        let (under_way, stops, concluded, bench) = Default::default();
+        let (under_way, stops, concluded, given_up, bench) = Default::default();
         let mut this = Self {
             daemon,
             under_way,
@@ -69,6 +74,7 @@ impl<'a> Reconciler<'a> {
             concluded,
             lists: Lists::open(&daemon.worker)?,
             supply: Supply::open(&daemon.worker),
+            given_up,
             bench,
             turns: Turns::new(),
             disk_retry: Instant::now(),
@@ -179,7 +185,12 @@ impl<'a> Reconciler<'a> {
         let disk = state.troubles.disk.as_ref().map(|_| self.disk_retry);
         let lists = self.lists.setbacks().map(|(_, setback)| setback.waits_until());
         let (bench, way) = (self.bench.rests_until(), self.turns.makes_way_until());
-        [disk, bench, way, self.supply.next_retry()].into_iter().chain(lists).flatten().min()
+        let given_up = self.given_up.values().map(|(_, until)| *until).min();
+        [disk, bench, way, given_up, self.supply.next_retry()]
+            .into_iter()
+            .chain(lists)
+            .flatten()
+            .min()
     }
 
     fn report_concluded(&mut self, state: &mut State) -> io::Result<()> {
@@ -221,6 +232,10 @@ impl<'a> Reconciler<'a> {
         for entry in entries.collect::<Vec<_>>() {
             state.report(&entry, &Default::default(), Instant::now())?;
             self.bench.note_give_back(entry.job);
+            if let Some(cause) = state.troubles.fetch.get(&entry.job) {
+                let until = Instant::now() + GIVE_UP_FOR;
+                self.given_up.entry(entry.job).or_insert((cause.clone(), until));
+            }
             self.daemon.wake.upload.notify_one();
         }
         Ok(())

@@ -110,6 +110,7 @@ pub(crate) fn job() -> Arc<Job> {
         templates: Templates::Named { name: "python".parse().unwrap(), template: template() },
         tasks,
         inputs: Some(Inputs { part: part("inputs"), places: vec!["data".to_owned()] }),
+        cache_bytes: 1 << 35,
         terms: Terms { priority: -1, max_parallel: Some(2), retries: 1, ..Terms::default() },
         retry_of: Some(("first".parse().unwrap(), id(10))),
     })
@@ -221,6 +222,7 @@ pub(crate) fn status() -> Status {
         written_at: time(),
         stopped: false,
         capacity: size(4096),
+        cache_bytes: 1 << 40,
         secrets: Grants([(TenantName::default(), ["TOKEN".to_owned()].into())].into()),
         shares: 3,
         revision: Some(head().revision),

@@ -1,22 +1,16 @@
 //! `holdfast cancel`.
 
-use std::time::Duration;
-
 use bucket_layout::JobName;
 use bucket_layout::job::Job;
 use client::{Client, Follower};
-use tokio::time::timeout;
 
-use super::wait::Looks;
+use super::wait::indexed;
 use crate::connect::Globals;
 use crate::embedded::Seat;
 use crate::failure::{Exit, Failure, Outcome};
 use crate::job_report::JobReport;
 use crate::machine::Machine;
 use crate::output;
-
-/// Ample for an embedded planner to write the verdicts of any ordinary job.
-const SEE_IT_THROUGH: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub(crate) struct Cancel {
@@ -67,7 +61,5 @@ pub(super) async fn see_it_through(
         return Ok(());
     };
     let Some(embedded) = seat.try_take().await? else { return Ok(()) };
-    let mut looks = Looks::new(client, job);
-    let stopped = async { while looks.next().await.is_ok_and(|it| it.finished_at.is_none()) {} };
-    embedded.serve(job.id, timeout(SEE_IT_THROUGH, stopped)).await.map(drop)
+    embedded.serve(job.id, indexed(client, job)).await.map(drop)
 }

@@ -1,10 +1,10 @@
 //! `holdfast download`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::pin::pin;
 
 use bucket_layout::JobName;
-use client::{Client, Downloaded, Follower};
+use client::{Client, Destination, Downloaded, FolderState, Follower};
 use futures::{StreamExt, TryStreamExt, stream};
 use reporter::Row;
 use serde_json::json;
@@ -27,6 +27,9 @@ pub(crate) struct Download {
     /// Each task's files go into a new folder here, named after the task
     #[arg(long, value_name = "DIR")]
     to: PathBuf,
+    /// Replace a task's folder if it is there
+    #[arg(long)]
+    overwrite: bool,
 }
 
 impl Download {
@@ -34,19 +37,20 @@ impl Download {
         let client = globals.client().await?;
         let job = client.job(&self.job).await?.job;
         let progress = Follower::new(&client, &job).look().await?;
+        let mut seen = Seen::default();
         let download = async {
             if let Some(task) = &self.task {
                 let mut search = Search::new(&client, &job, task);
                 let row = search.look(&progress).await?.ok_or_else(|| search.not_yet())?;
-                return self.download(globals, &client, vec![row]).await;
+                return self.download(globals, &client, vec![row], &mut seen).await;
             }
-            let (mut segments, mut tasks) = (pin!(client.rows(&job, &progress.results)), 0);
+            let mut segments = pin!(client.rows(&job, &progress.results));
             while let Some(rows) = segments.try_next().await? {
-                tasks += self.download(globals, &client, rows).await?;
+                self.download(globals, &client, rows, &mut seen).await?;
             }
-            Ok(tasks)
+            Ok(())
         };
-        let tasks = signals::interruptible(download).await?;
+        signals::interruptible(download).await?;
 
         if self.task.is_none() && !progress.is_complete {
             let done = progress.results.tally.total();
@@ -55,49 +59,70 @@ impl Download {
                 count(job.tasks.count().into(), "task")
             ));
         }
-        if tasks == 0 {
-            output::note(
-                "no files to download\nhelp: `outputs` in the job file names those to keep",
-            );
+        if !seen.has_files {
+            output::note("no files to download: the job has no `outputs`, or none matched");
         }
-        Ok(Exit::Done)
+        seen.in_the_way
+            .map_or(Ok(Exit::Done), |folder| Err(Failure::new(Exit::No, in_the_way(&folder))))
     }
 
-    /// Returns how many of the rows have files.
     async fn download(
         &self,
         globals: &Globals,
         client: &Client,
         rows: Vec<Row>,
-    ) -> Result<u64, Failure> {
-        let download = async |row: Row| client.download(&row, &self.to).await.map(|it| (row, it));
-        let (mut done, mut tasks) =
-            (pin!(stream::iter(rows).map(download).buffered(CONCURRENT_TASKS)), 0);
+        seen: &mut Seen,
+    ) -> Result<(), Failure> {
+        let download = async |row: Row| {
+            let place = Destination::new(&self.to, &row.task, self.overwrite)?;
+            client.download(&row, place).await.map(|it| (row, it))
+        };
+        let mut done = pin!(stream::iter(rows).map(download).buffered(CONCURRENT_TASKS));
         while let Some((row, downloaded)) = done.try_next().await? {
             row.files_error.inspect(|error| tracing::warn!("task `{}`: {error}", row.task));
             let Some(downloaded) = downloaded else { continue };
-            tasks += 1;
+            let Downloaded { folder, state, files, refused } = &downloaded;
+            seen.has_files = true;
+            if *state == FolderState::InTheWay {
+                seen.in_the_way.get_or_insert(folder.clone());
+            }
             if globals.json {
-                let Downloaded { folder, files, refused } = downloaded;
+                let folder = folder.to_string_lossy();
                 output::json(
-                    &json!({ "task": row.task, "folder": folder.to_string_lossy(), "files": files, "refused": refused }),
+                    &json!({ "task": row.task, "folder": folder, "state": state, "files": files, "refused": refused }),
                 )?;
             } else {
                 output::line(describe(&downloaded))?;
             }
         }
-        Ok(tasks)
+        Ok(())
     }
 }
 
-pub(super) fn describe(Downloaded { folder, files, refused }: &Downloaded) -> String {
-    let folder = harmless(&folder.to_string_lossy());
-    match (files, refused) {
-        (None, _) => format!("{folder}: there already, and left as it is"),
-        (Some(files), 0) => format!("{folder}: {}", count(*files, "file")),
-        (Some(files), _) => format!(
-            "{folder}: {}; left out {refused} that would lead outside it or are not files",
-            count(*files, "file")
-        ),
+#[derive(Default)]
+struct Seen {
+    has_files: bool,
+    /// The first such folder.
+    in_the_way: Option<PathBuf>,
+}
+
+pub(super) fn in_the_way(folder: &Path) -> String {
+    format!(
+        "{} holds other files, or has been changed\nhelp: pass --overwrite, or another --to",
+        folder.display()
+    )
+}
+
+pub(super) fn describe(Downloaded { folder, state, files, refused }: &Downloaded) -> String {
+    let (folder, files) = (harmless(&folder.to_string_lossy()), count(*files, "file"));
+    match (state, refused) {
+        (FolderState::Present, _) => format!("{folder}: there already"),
+        (FolderState::InTheWay, _) => {
+            format!("{folder}: something else is there, and is left as it is")
+        }
+        (FolderState::Written, 0) => format!("{folder}: {files}"),
+        (FolderState::Written, _) => {
+            format!("{folder}: {files}; left out {refused}, such as links that lead outside it")
+        }
     }
 }

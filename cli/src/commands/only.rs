@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use bucket_layout::job::{Job, JobRecord};
 use bucket_layout::keys;
 use client::job_file::JobFile;
-use client::{Client, Downloaded, Draft, Source};
+use client::{Client, Destination, Draft, Source};
 use sandbox::Collect;
 use serde_json::json;
 use worker_daemon::{Ending, Launch};
@@ -27,6 +27,9 @@ pub(super) struct Only {
     /// With --only: write the task's `outputs` into a folder here
     #[arg(long, value_name = "DIR", requires = "task")]
     to: Option<PathBuf>,
+    /// With --to: replace the task's folder if it is there
+    #[arg(long, requires = "to")]
+    overwrite: bool,
 }
 
 impl Only {
@@ -39,14 +42,18 @@ impl Only {
         (submit, file): (&Submit, &JobFile),
         machine: &Machine,
     ) -> Outcome {
-        machine.check_secrets(&draft.terms)?;
+        machine.check(&draft)?;
         let local = Local::open(client, machine)?;
         if let (Source::Images(catalogue), Some(job)) =
             (&mut draft.source, submitted(client, file).await)
         {
             *catalogue = client.bucket.catalogue(&job).await?;
+            output::note(format_args!(
+                "using the images that job {} pinned at {:.0}; for the current ones, pass another --name",
+                job.name, job.submitted_at
+            ));
         }
-        submit.import(client, file, &mut draft).await?;
+        submit.import(client, file, &mut draft, None).await?;
         let (task, resources) = draft.first_task()?;
         let template = match &draft.source {
             Source::Template(_) => client.template_of(&draft).await?,
@@ -56,6 +63,11 @@ impl Only {
             template.ok_or_else(|| Failure::unable("the task's image was not imported"))?;
 
         let (id, wants_files) = (task.id.clone(), self.to.is_some() && !task.outputs.is_empty());
+        let place =
+            self.to.as_ref().map(|to| Destination::new(to, &id, self.overwrite)).transpose()?;
+        if let Some(place) = place.as_ref().filter(|place| wants_files && place.is_in_the_way()) {
+            return Err(Failure::bad_input(download::in_the_way(&place.folder())));
+        }
         let collect =
             if wants_files { Collect::Globs(task.outputs.clone()) } else { Collect::Nothing };
         let (terms, inputs) = (draft.terms.clone(), client.store_inputs(&draft).await?);
@@ -65,9 +77,10 @@ impl Only {
             let exit = end.map_err(|error| {
                 Failure::unable(format_args!("task `{id}` did not run: {error}"))
             })?;
-            if let Some((files, to)) = exit.files.as_ref().zip(self.to.as_ref()) {
-                let downloaded = Downloaded::unpack(&files.path, &id, to)?;
-                output::note(download::describe(&downloaded));
+            if let Some((files, place)) = exit.files.as_ref().zip(place) {
+                output::note(download::describe(
+                    &place.unpack(&files.path, client.surroundings.now())?,
+                ));
             }
             exit.files_trouble.inspect(|trouble| tracing::warn!("{trouble}"));
             let (outcome, exit_code, reason) = worker_daemon::read_ending(&exit.ending);

@@ -1,20 +1,14 @@
 //! `holdfast remove`.
 
-use std::time::Duration;
-
 use bucket_layout::JobName;
 use client::{Client, Follower};
 use serde_json::json;
-use tokio::time::timeout;
 
 use super::cancel::see_it_through;
-use super::wait::Looks;
+use super::wait::indexed;
 use crate::connect::Globals;
 use crate::failure::{Exit, Failure, Outcome};
 use crate::output;
-
-/// Ample for a live planner to take in a job's last result.
-const PLANNER_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub(crate) struct Remove {
@@ -48,13 +42,9 @@ impl Remove {
         if !progress.is_complete {
             let help = format!("`holdfast cancel {name}` first");
             return Err(Failure::new(Exit::No, format_args!("{name} is unfinished\nhelp: {help}")));
-        } else if progress.cell.is_some_and(|view| view.live_head().is_none()) {
-            return see_it_through(globals, client, &job).await;
         }
-        let mut looks = Looks::new(client, &job);
-        let indexed =
-            async { while looks.next().await.is_ok_and(|it| it.finished_at.is_none()) {} };
-        let _ = timeout(PLANNER_PATIENCE, indexed).await;
+        see_it_through(globals, client, &job).await?;
+        indexed(client, &job).await;
         Ok(())
     }
 }

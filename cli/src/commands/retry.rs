@@ -1,7 +1,7 @@
 //! `holdfast retry`.
 
 use bucket_layout::JobName;
-use bucket_layout::job::{Job, Outcome as TaskOutcome};
+use bucket_layout::job::Outcome as TaskOutcome;
 use client::Follower;
 
 use super::run::Here;
@@ -9,8 +9,6 @@ use super::submit::submit;
 use crate::connect::Globals;
 use crate::failure::{Exit, Failure, Outcome};
 use crate::output;
-
-const SUFFIX: &str = "-retry";
 
 #[derive(clap::Args)]
 pub(crate) struct Retry {
@@ -40,25 +38,16 @@ impl Retry {
             ));
             return Ok(Exit::Done);
         }
-        let name = self.name.clone().map_or_else(|| next_name(&job).parse(), Ok);
-        let name = name
-            .map_err(|_| Failure::bad_input("the new name would be too long\nhelp: pass --name"))?;
+        let name = match self.name.clone() {
+            Some(name) => name,
+            None => client.name_retry(&job).await?,
+        };
         let draft = client.draft_retry(&job, &progress.results, name).await?;
         let globals = &globals.in_cell(&job.cell);
         if self.run {
-            self.here.run(globals, &client, draft, async |_| Ok(())).await
+            self.here.run(globals, &client, draft, async |_, _| Ok(())).await
         } else {
             submit(globals, &client, &draft).await
         }
-    }
-}
-
-fn next_name(job: &Job) -> String {
-    let name = job.name.as_str();
-    let earlier = name.rsplit_once(SUFFIX).filter(|_| job.retry_of.is_some());
-    let count = |text: &str| if text.is_empty() { Some(1) } else { text.parse::<u16>().ok() };
-    match earlier.and_then(|(first, number)| Some((first, u32::from(count(number)?)))) {
-        Some((first, number)) => format!("{first}{SUFFIX}{}", number + 1),
-        None => format!("{name}{SUFFIX}"),
     }
 }

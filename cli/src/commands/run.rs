@@ -3,11 +3,12 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use client::{Client, Draft, Follower};
+use bucket_layout::job::Job;
+use client::{Client, Draft, Follower, Progress};
 
 use super::only::Only;
 use super::submit::{Submit, connect, describe};
-use super::wait::Terms;
+use super::wait::{Terms, indexed};
 use crate::connect::Globals;
 use crate::embedded::Seat;
 use crate::failure::{Exit, Failure, Outcome};
@@ -49,19 +50,21 @@ impl Run {
                 self.only.run(globals, &client, draft, (&self.submit, &file), &self.here.machine);
             return signals::interruptible(only).await;
         }
-        let import = async |draft: &mut Draft| self.submit.import(&client, &file, draft).await;
+        let import = async |draft: &mut Draft, existing: Option<&Job>| {
+            self.submit.import(&client, &file, draft, existing).await
+        };
         self.here.run(globals, &client, draft, import).await
     }
 }
 
 impl Here {
-    /// `import` completes the draft, if it is a new job.
+    /// `import` completes the draft, and is shown the same job if that exists.
     pub(super) async fn run(
         &self,
         globals: &Globals,
         client: &Client,
         mut draft: Draft,
-        import: impl AsyncFnOnce(&mut Draft) -> Result<(), Failure>,
+        import: impl AsyncFnOnce(&mut Draft, Option<&Job>) -> Result<(), Failure>,
     ) -> Outcome {
         let existing = client.rehearse(&draft).await?;
         let is_over = match &existing {
@@ -77,25 +80,35 @@ impl Here {
             None => None,
         };
         if embedded.is_some() {
-            self.machine.check_secrets(&draft.terms)?;
+            self.machine.check(&draft)?;
+        } else if self.machine.grants_secrets()
+            && !is_over
+            && !seat.as_ref().is_some_and(Seat::is_taken)
+        {
+            tracing::warn!("cell {cell} has workers of its own, and only their secrets count");
         }
 
         let stop = signals::stop_token()?;
         let submit = async {
-            if existing.is_none() {
-                import(&mut draft).await?;
-            }
+            import(&mut draft, existing.as_ref().map(|record| &record.job)).await?;
             Ok::<_, Failure>(client.submit(&draft, &globals.cell).await?)
         };
         let submission =
             stop.run_until_cancelled(submit).await.ok_or_else(Failure::interrupted)??;
         // Its packed inputs may be large.
         drop(draft);
-        output::note(describe(&submission));
+        let job = &submission.record.job;
+        if submission.is_new || is_over {
+            output::note(describe(&submission));
+        } else {
+            output::note(format_args!(
+                "resuming {}, which was already submitted at {:.0}",
+                job.name, job.submitted_at
+            ));
+        }
         if seat.as_ref().is_some_and(Seat::is_taken) {
             output::note("another `holdfast run` is using this cell; this one goes next");
         }
-        let job = &submission.record.job;
         let patience = if embedded.is_some() || seat.as_ref().is_some_and(Seat::is_taken) {
             START_UP
         } else {
@@ -104,14 +117,17 @@ impl Here {
         let mut waiting = pin!(stop.run_until_cancelled(self.terms.wait(client, job, patience)));
         let is_embedded = embedded.is_some();
         let progress = match (embedded, seat) {
-            (Some(embedded), _) => embedded.serve(job.id, waiting).await?,
+            (Some(embedded), _) => {
+                embedded.check_cache(job)?;
+                embedded.serve(job.id, until_indexed(client, job, waiting)).await?
+            }
             (None, None) => waiting.await,
             (None, Some(mut seat)) => tokio::select! {
                 biased;
                 progress = &mut waiting => progress,
                 embedded = seat.take() => {
                     output::note("running the rest of the job here");
-                    embedded?.serve(job.id, waiting).await?
+                    embedded?.serve(job.id, until_indexed(client, job, waiting)).await?
                 }
             },
         };
@@ -128,5 +144,19 @@ impl Here {
             output::note("its own worker has stopped with it; run it again to resume");
         }
         self.terms.conclude(globals, &submission.record, &progress)
+    }
+}
+
+/// An embedded planner stays until it has seen the job finish, since no other will.
+async fn until_indexed(
+    client: &Client,
+    job: &Job,
+    waiting: impl Future<Output = Option<Result<Progress, Failure>>>,
+) -> Option<Result<Progress, Failure>> {
+    match waiting.await? {
+        Ok(progress) if progress.is_complete => {
+            Some(Ok(indexed(client, job).await.unwrap_or(progress)))
+        }
+        other => Some(other),
     }
 }

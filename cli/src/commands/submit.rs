@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use bucket_layout::job::JobRecord;
+use bucket_layout::job::{Job, JobRecord};
 use bucket_layout::{BucketError, JobName, Surroundings};
 use client::job_file::{JobFile, Overrides};
 use client::{CellWatcher, Client, Draft, Source, Submission};
@@ -41,9 +41,8 @@ impl Submit {
         }
         let client = connect(globals, &draft).await?;
         signals::interruptible(async {
-            if client.rehearse(&draft).await?.is_none() {
-                self.import(&client, &file, &mut draft).await?;
-            }
+            let existing = client.rehearse(&draft).await?;
+            self.import(&client, &file, &mut draft, existing.as_ref().map(|it| &it.job)).await?;
             submit(globals, &client, &draft).await
         })
         .await
@@ -54,13 +53,18 @@ impl Submit {
         Ok(JobFile::load(&self.file, &overrides)?)
     }
 
+    /// Imports the images of a new job, or checks them against those of the `existing` one.
     pub(super) async fn import(
         &self,
         client: &Client,
         file: &JobFile,
         draft: &mut Draft,
+        existing: Option<&Job>,
     ) -> Result<(), Failure> {
-        import::complete(client, draft, file.folder(), &self.kernel).await
+        match existing {
+            Some(job) => import::check_pins(client, draft, file.folder(), job).await,
+            None => import::complete(client, draft, file.folder(), &self.kernel).await,
+        }
     }
 }
 

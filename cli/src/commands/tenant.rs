@@ -8,7 +8,7 @@ use bucket_layout::{Cpus, Mebibytes, TenantName};
 use serde_json::json;
 
 use crate::connect::Globals;
-use crate::failure::{Exit, Outcome};
+use crate::failure::{Exit, Failure, Outcome};
 use crate::output;
 use crate::table::Table;
 
@@ -64,6 +64,12 @@ impl Tenant {
                     tenant.weight = weight.unwrap_or(tenant.weight);
                 };
                 [(name.clone(), client.edit_tenant(&name, edit).await?)].into()
+            }
+            Self::Remove { name } if !client.tenants().await?.contains_key(&name) => {
+                let help = "`holdfast tenant list` shows those that have";
+                return Err(Failure::bad_input(format_args!(
+                    "tenant {name} has no settings\nhelp: {help}"
+                )));
             }
             Self::Remove { name } => {
                 let edit = |tenant: &mut Settings| *tenant = Settings::default();

@@ -18,6 +18,9 @@ use crate::progress::Meter;
 /// One damaged read may be the read's fault. So many in a row are the object's.
 const MAX_FLAWED_LOOKS: u32 = 4;
 
+/// Ample for a planner to take in a job's last result, or to write the verdicts of an ordinary one.
+const INDEX_PATIENCE: Duration = Duration::from_secs(20);
+
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
@@ -106,6 +109,20 @@ impl Terms {
             if self.allow_failures { tally.count(|outcome| !outcome.ran()) } else { unsuccessful };
         if unforgiven > 0 { Ok(Exit::No) } else { printed.map(|()| Exit::Done) }
     }
+}
+
+/// Waits a while for a planner to write a job's index, which is a moment after its last result.
+pub(super) async fn indexed(client: &Client, job: &Job) -> Option<Progress> {
+    let mut looks = Looks::new(client, job);
+    let wait = async {
+        loop {
+            let progress = looks.next().await.ok()?;
+            if progress.finished_at.is_some() {
+                return Some(progress);
+            }
+        }
+    };
+    timeout(INDEX_PATIENCE, wait).await.ok()?
 }
 
 /// Looks at a job again and again, at its bucket's pace, and sits out outages.

@@ -15,6 +15,8 @@ pub(super) struct Class {
     /// Only the tenant, the priority and the secrets.
     pub(super) terms: Terms,
     pub(super) limits: Vec<Limit>,
+    /// The smallest cache in the cell that holds it, or more than any does.
+    pub(super) cache_bytes: u64,
     /// The job itself, if some worker cannot fetch it.
     pub(super) troubled: Option<JobId>,
 }
@@ -48,6 +50,7 @@ pub(super) fn classes(plan: &Plan, inputs: &Inputs) -> Classes {
     let troubled: BTreeSet<_> = troubles
         .filter_map(|it| if let Trouble::Fetch { job, .. } = it { Some(*job) } else { None })
         .collect();
+    let caches: BTreeSet<_> = inputs.statuses.values().map(|status| status.cache_bytes).collect();
     let class = |PlannedJob { job, .. }: &PlannedJob| Class {
         terms: Terms {
             tenant: job.terms.tenant.clone(),
@@ -56,6 +59,7 @@ pub(super) fn classes(plan: &Plan, inputs: &Inputs) -> Classes {
             ..Terms::default()
         },
         limits: Limit::on(job, &plan.tenants).map(|(limit, _)| limit).collect(),
+        cache_bytes: caches.range(job.cache_bytes..).next().copied().unwrap_or(job.cache_bytes),
         troubled: troubled.get(&job.id).copied(),
     };
     plan.jobs.iter().map(|(&id, planned)| (id, class(planned))).collect()

@@ -47,16 +47,17 @@ pub(super) fn split_limits<'a>(
     // Tenants sort first, so a job's limit goes where its tenant has a share.
     for (limit, demand) in &demands {
         let reserved = |log: &PlannedLog| log.reserved.of(limit);
-        let everywhere: Resources = plan.logs.values().map(reserved).sum();
+        let mut everywhere: Resources = plan.logs.values().map(reserved).sum();
         let of_seats = seats.iter().filter_map(|seat| plan.logs.get(&seat.log)).map(reserved).sum();
         let targets = spread(limit, demand, demand.whole.minus(everywhere.minus(of_seats)), seats);
 
-        let mut free = demand.whole.minus(everywhere);
         for (seat, target) in seats.iter_mut().zip(targets) {
             let Some(log) = plan.logs.get_mut(&seat.log) else { continue };
-            let (reserved, allowed) = (reserved(log), target.least(reserved(log) + free));
-            free = free.minus(allowed.minus(reserved));
-            log.reserved.set(limit, reserved.most(allowed));
+            // What a worker uses beyond its share, as after it was lost, gives it no right to more.
+            let elsewhere = everywhere.minus(reserved(log));
+            let allowed = target.least(demand.whole.minus(elsewhere).most(seat.allowed.of(limit)));
+            log.reserved.set(limit, reserved(log).most(allowed));
+            everywhere = elsewhere + reserved(log);
             seat.allowed.set(limit, allowed);
         }
     }

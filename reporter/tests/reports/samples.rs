@@ -87,6 +87,7 @@ pub(crate) fn status(log: u8) -> Status {
         written_at: time(),
         stopped: false,
         capacity: Resources { cpus: Cpus(8), memory: Mebibytes(4096) },
+        cache_bytes: 1 << 40,
         secrets: Default::default(),
         shares: 0,
         revision: None,

@@ -58,7 +58,7 @@ impl ImageSource {
         // Both a path and a tag may hold colons.
         let splits = text.match_indices(':').map(|(at, _)| (&text[..at], Some(&text[at + 1..])));
         [(text, None)].into_iter().chain(splits).find_map(|(name, tag)| {
-            let (path, tag) = (relative_to.join(name), tag.map(str::to_owned));
+            let (path, tag) = (within(relative_to, name), tag.map(str::to_owned));
             (!name.is_empty() && accept(&path)).then_some(Self(Place::Local { path, tag }))
         })
     }
@@ -67,6 +67,11 @@ impl ImageSource {
         let Place::Local { tag, .. } = &self.0 else { return None };
         tag.as_deref()
     }
+}
+
+/// Without the `./` that joining may repeat.
+fn within(folder: &Path, name: &str) -> PathBuf {
+    folder.join(name).components().collect()
 }
 
 /// Whether a mistyped path is likelier than a name on Docker Hub.
@@ -81,7 +86,7 @@ fn looks_like_a_path(text: &str) -> bool {
 }
 
 fn no_images(text: &str, relative_to: &Path) -> Error {
-    let path = relative_to.join(text.split(':').next().unwrap_or_default());
+    let path = within(relative_to, text.split(':').next().unwrap_or_default());
     let problem = match path.metadata() {
         Ok(_) => format!("{path:?} is neither an OCI layout nor an archive of images"),
         Err(cause) => format!("cannot read {path:?}: {cause}"),

@@ -7,6 +7,7 @@ use bucket_layout::Task;
 use bucket_layout::report::{RunningTask, Trouble};
 use bucket_layout::template::Template;
 use futures::FutureExt;
+use tokio::time::Instant;
 
 use super::supply::{Outlook, trouble};
 use super::turns::Queue;
@@ -26,6 +27,11 @@ impl Reconciler<'_> {
         let of_lists = self.lists.setbacks().map(|(job, it)| (job.id, trouble(job, &it.cause)));
         state.troubles.fetch = std::mem::take(&mut outlook.troubles);
         state.troubles.fetch.extend(of_lists);
+        self.given_up.retain(|_, (_, until)| *until > Instant::now());
+        state
+            .troubles
+            .fetch
+            .extend(self.given_up.iter().map(|(&job, (why, _))| (job, why.clone())));
         for part in self.supply.prepare(worker, outlook) {
             let fetch = worker.sandboxes.fetch(part, &worker.bucket);
             self.under_way.push(fetch.map(move |fetched| Done::Part(part.blob, fetched)).boxed());

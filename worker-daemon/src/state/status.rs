@@ -46,6 +46,7 @@ impl State {
             written_at,
             stopped: false,
             capacity: config.capacity,
+            cache_bytes: config.max_cache_bytes,
             secrets: config.secrets.clone(),
             shares: self.slice.as_ref().map_or(0, |slice| slice.shares.serial),
             revision: self.journal.revision,

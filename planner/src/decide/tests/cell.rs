@@ -265,6 +265,7 @@ impl Cell {
             submitted_at: Timestamp::from_second(self.ids_drawn.cast_signed()).unwrap(),
             templates: Templates::Images(Blob::of(b"")),
             inputs: None,
+            cache_bytes: 1,
             terms: Terms::default(),
             retry_of: None,
             tasks: list.finish().unwrap(),

@@ -1,6 +1,8 @@
 //! Priorities, limits, pauses and secrets.
 
 use bucket_layout::job::{Outcome, Pause};
+use bucket_layout::limit::Limit;
+use bucket_layout::report::RunningTask;
 use bucket_layout::request::Request;
 use bucket_layout::tenant::Tenant;
 use bucket_layout::{Cpus, Terms};
@@ -93,6 +95,28 @@ fn a_silent_worker_keeps_its_share_until_it_is_lost() {
     cell.after(LOST_AFTER);
     cell.settle();
     assert_eq!(cell.running(&job)[1], 2);
+}
+
+#[test]
+fn tasks_that_a_worker_brings_from_a_lost_log_earn_it_no_share() {
+    let mut cell = Cell::of(&[2]);
+    let job = cell.submit_on(at_most(2), &[(9, 1)]);
+    cell.settle();
+    let returned = cell.join(2);
+    let brought =
+        RunningTask { assignment: [0; 16].into(), ..cell.workers[0].status.running[0].clone() };
+    cell.workers[returned].status.running.push(brought);
+    cell.tick();
+    assert_eq!(cell.log(returned).unwrap().shares.allowed.of(&Limit::Job(job.id)), Limit::tasks(0));
+}
+
+#[test]
+fn a_job_goes_only_to_workers_whose_cache_holds_it() {
+    let mut cell = Cell::of(&[1; 2]);
+    cell.workers[0].status.cache_bytes = 0;
+    cell.submit(9);
+    cell.settle();
+    assert_eq!(cell.held(), [0, 9]);
 }
 
 #[test]

@@ -28,6 +28,7 @@ impl Worker {
             written_at: Timestamp::UNIX_EPOCH,
             stopped: false,
             capacity,
+            cache_bytes: 1 << 40,
             secrets: Default::default(),
             shares: 0,
             revision: None,
@@ -71,6 +72,7 @@ impl Worker {
         };
         self.is_up()
             && !pause.is_on()
+            && job.cache_bytes <= self.status.cache_bytes
             && Limit::on(job, &plan.tenants).all(is_within)
             && self.status.secrets.lacks(&job.terms).is_none()
             && log.make_way.is_none_or(|it| it.priority <= job.terms.priority)

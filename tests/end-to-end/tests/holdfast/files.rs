@@ -1,5 +1,7 @@
 //! Files in and out, and output of any length.
 
+use std::path::Path;
+
 use holdfast_end_to_end::{Fleet, GATE, eventually, files_below};
 
 use crate::column;
@@ -29,6 +31,12 @@ fn inputs_go_in_and_outputs_come_back_however_a_task_ends() {
     fleet.write("all/late/out/words.txt", "edited");
     fleet.run("download job late --to all").exits(0).says("there already");
     assert_eq!(fleet.read("all/late/out/words.txt"), "edited");
+
+    fleet.write("other/late/mine", "kept");
+    fleet.run("download job --to other").exits(1).says("--overwrite");
+    assert_eq!(files_below(&fleet.path("other/late")), [Path::new("mine")]);
+    fleet.run("download job late --to other --overwrite").exits(0);
+    assert_eq!(files_below(&fleet.path("other/late")), [Path::new("out/words.txt")]);
 
     fleet.write("data/words.txt", "changed");
     fleet.run("submit job.toml").exits(2).says("with other inputs");

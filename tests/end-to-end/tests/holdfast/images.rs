@@ -135,3 +135,23 @@ fn an_image_that_leaves_a_task_nothing_to_run_is_refused_at_submit() {
     fleet.run("submit job.toml").exits(2).says("task `0` has no command");
     assert!(!fleet.path("bucket/jobs/job").exists());
 }
+
+#[test]
+fn a_finished_job_does_not_stand_in_for_one_whose_image_has_changed() {
+    let fleet = Fleet::without_template("bucket", Vec::new());
+    let build = |text| Image::new([Layer::new().file("data", text)]).write(&fleet.path(text), "v1");
+    ["first", "second"].into_iter().for_each(|text| _ = build(text));
+    let point_at = |layout| {
+        _ = fs::remove_file(fleet.path("layout"));
+        std::os::unix::fs::symlink(layout, fleet.path("layout")).unwrap();
+    };
+    point_at("first");
+    fleet.write("job.toml", "name = 'job'\nimage = 'layout'\ncount = 1\ncommand = ['run']");
+    fleet.run("run job.toml --cpus 1 --memory 512MiB").exits(2).says("this machine offers");
+    fleet.run("run job.toml --cache-size 1MiB").exits(2).says("--cache-size");
+
+    fleet.run("cancel job").exits(0);
+    fleet.run("submit job.toml").exits(0).says("already submitted");
+    point_at("second");
+    fleet.run("submit job.toml").exits(2).says("another image under layout");
+}

@@ -47,7 +47,13 @@ fn failures_are_retried_then_rerun_and_at_last_removed() {
         |file: &String| file.starts_with("reports/removed") || file.starts_with("cells");
     assert!(files.filter(|file| file.contains(id)).all(|file| is_bookkeeping(&file)));
 
-    fleet.job("job", 1, "true");
+    // The name is free, and the old job's retry does not stand in for the new one's.
+    fleet.job_with("job", "false", "count = 1\nmemory = '128MiB'");
     fleet.run("submit job.toml").exits(0).says("submitted job");
     fleet.run("remove job").exits(1).says("holdfast cancel job");
+    fleet.run("cancel job").exits(0);
+    fleet.run("retry job --name job-retry").exits(2).says("a job named job-retry");
+    for says in ["submitted job-retry2", "job-retry2 was already submitted"] {
+        fleet.run("retry job").exits(0).says(says);
+    }
 }

@@ -2,8 +2,8 @@
 
 use std::num::NonZeroU32;
 
-use bucket_layout::Terms;
 use bucket_layout::tenant::Tenant;
+use bucket_layout::{Terms, keys};
 use tokio::time::{Instant, sleep};
 
 use crate::cell::{Cell, Setup, minutes, seconds, size};
@@ -128,4 +128,19 @@ fn two_jobs_whose_images_never_fit_together_both_get_their_turns() {
             cell.finish(&other.submit(&cell.client).await.unwrap(), minutes(3)).await;
         },
     );
+}
+
+#[test]
+fn a_job_that_nobody_can_fetch_is_not_passed_round_and_round() {
+    Setup::workers(3).run(async |cell| {
+        cell.world.lock().objects.retain(|key, _| keys::part_copy(key).is_none());
+        Work::new("job", 3, seconds(1)).submit(&cell.client).await.unwrap();
+        cell.until_it_suffers("stalled_backlog").await;
+        for _ in 0..60 {
+            sleep(seconds(5)).await;
+            assert!(cell.suffers("stalled_backlog").await);
+        }
+        let plans = cell.referee(|referee| referee.head().unwrap().revision.generation);
+        assert!(plans < 40, "{plans} plans in five minutes");
+    });
 }

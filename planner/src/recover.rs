@@ -35,6 +35,9 @@ use logs::Survey;
 /// costs a write a job, and one stray key among the plans can raise the era to billions.
 const FENCED_ERAS: usize = 16;
 
+/// At taking the head, each of which may lose to a planner's renewal.
+const MAX_TRIES: u32 = 6;
+
 /// What a recovery found.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Recovered {
@@ -75,7 +78,7 @@ type Answers = BTreeMap<LogId, Arc<Status>>;
 /// Recovers a cell, waiting up to `patience` for its workers to answer.
 pub async fn recover(cell: &Cell, patience: Duration) -> Result<Recovered, RecoverError> {
     let mut statuses = Statuses::default();
-    let mut lease = begin_era(cell, &mut statuses, patience).await?;
+    let mut lease = seize_head(cell, &mut statuses, patience).await?;
     let head = lease.head().clone();
     let mut answers = hear_workers(cell, &head, &mut statuses, patience).await?;
     let mut plan = Plan { jobs: known_jobs(cell, &head, &answers).await?, ..Plan::default() };
@@ -116,6 +119,23 @@ pub async fn recover(cell: &Cell, patience: Duration) -> Result<Recovered, Recov
     let names =
         |statuses: Vec<&Arc<Status>>| statuses.iter().map(|status| status.worker.clone()).collect();
     Ok(Recovered { kept: names(kept), lost: names(lost), jobs: plan.jobs.len(), lost_segments })
+}
+
+/// A live planner keeps renewing the head, and some stores take only one write of it a second.
+async fn seize_head(
+    cell: &Cell,
+    statuses: &mut Statuses,
+    patience: Duration,
+) -> Result<Lease, RecoverError> {
+    let pause = 2 * cell.bucket.pace().rewrite;
+    for tries in 1..MAX_TRIES {
+        match begin_era(cell, statuses, patience).await {
+            Err(RecoverError::Bucket(error)) if error.is_flaw() => return Err(error.into()),
+            Err(_) => sleep(cell.surroundings.back_off(tries, pause, 2 * pause)).await,
+            seized => return seized,
+        }
+    }
+    begin_era(cell, statuses, patience).await
 }
 
 /// Writes a head whose era is above any that has left a trace.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use bucket_layout::job::ResultIndex;
+use bucket_layout::job::{Histories, ResultIndex};
 use bucket_layout::plan::Plan;
 use bucket_layout::report::{Manifest, NameClaim, Status};
 use bucket_layout::store::When;
@@ -26,6 +26,8 @@ pub(super) struct Survey<'a> {
     /// For each job, the tasks that have results, and where those are.
     finished: BTreeMap<JobId, Ranges>,
     results: BTreeMap<JobId, ResultIndex>,
+    /// The past of the tasks that were ever given back.
+    histories: BTreeMap<JobId, Histories>,
     lost_segments: usize,
 }
 
@@ -69,7 +71,8 @@ impl<'a> Survey<'a> {
             }
         }
         let finished = plan.jobs.keys().map(|&job| (job, Ranges::default())).collect();
-        Ok(Self { cell, logs, finished, results: BTreeMap::new(), lost_segments: 0 })
+        let (results, histories) = Default::default();
+        Ok(Self { cell, logs, finished, results, histories, lost_segments: 0 })
     }
 
     pub(super) fn include(&mut self, log: LogId) {
@@ -128,6 +131,7 @@ impl<'a> Survey<'a> {
         for (id, job) in &mut plan.jobs {
             job.pool -= &self.finished.remove(id).unwrap_or_default();
             job.results = self.results.remove(id).unwrap_or_default();
+            job.histories = self.histories.remove(id).unwrap_or_default().within(&job.pool);
         }
     }
 
@@ -147,8 +151,10 @@ impl<'a> Survey<'a> {
             return set_aside(self.log(id), number).await;
         };
         self.progress(id).is_sealed |= manifest.seal;
-        for settlement in manifest.settled.iter().filter(|it| !it.finished.is_empty()) {
-            if let Some(finished) = self.finished.get_mut(&settlement.job) {
+        for settlement in &manifest.settled {
+            let Some(finished) = self.finished.get_mut(&settlement.job) else { continue };
+            self.histories.entry(settlement.job).or_default().merge(&settlement.histories);
+            if !settlement.finished.is_empty() {
                 *finished |= &settlement.finished;
                 self.results.entry(settlement.job).or_default().add(id, number, &settlement.tally);
             }

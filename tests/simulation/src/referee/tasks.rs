@@ -103,12 +103,8 @@ impl Referee {
             let counted: Vec<_> = self.attempts_at(&task).filter(|it| !self.is_lost(it)).collect();
             let has_failed =
                 |it: &&Attempt| it.ends <= Instant::now() && it.ending != Ending::Exited(0);
-            // A recovery forgets the past of tasks that no worker holds, so each holder is judged alone.
-            let here = counted.iter().filter(|it| it.log == log).count() as u32;
-            let is_retry =
-                terms.retries > 0 && here <= terms.retries && counted.iter().all(has_failed);
-            let may_start =
-                !self.tasks.accepted.contains_key(&task) && (counted.is_empty() || is_retry);
+            let is_due = counted.len() as u32 <= terms.retries && counted.iter().all(has_failed);
+            let may_start = !self.tasks.accepted.contains_key(&task) && is_due;
             self.demand(may_start, || {
                 format!("promise 6: {log:?} started {task:?} again, though nothing was lost")
             });

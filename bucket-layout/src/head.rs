@@ -48,7 +48,7 @@ pub struct Revision {
     pub epoch: u64,
     /// Tells apart two terms with one epoch, as there are after a rollback.
     pub term: TermId,
-    /// Counts plans.
+    /// Rises with every plan.
     pub generation: u64,
 }
 

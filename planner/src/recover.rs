@@ -112,7 +112,8 @@ pub async fn recover(cell: &Cell, patience: Duration) -> Result<Recovered, Recov
     }
     audit_alone(&plan).map_err(|violation| RecoverError::Unfinished(violation.to_string()))?;
 
-    let reference = write_plan(cell, &head, &plan).await?;
+    let reference =
+        write_plan(cell, head.revision.era, head.revision.generation + 1, &plan).await?;
     lease.publish(None, reference, head.timing).await?;
     let (kept, lost) =
         everyone.values().partition::<Vec<_>, _>(|status| answers.contains_key(&status.log));

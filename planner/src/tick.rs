@@ -11,7 +11,7 @@ use bucket_layout::plan::{Plan, Standing};
 use bucket_layout::report::Trouble;
 use bucket_layout::store::When;
 use bucket_layout::tenant::{Tenants, TenantsRecord};
-use bucket_layout::{BucketError, Flaw, LogId, WorkerName, WriteId, plan_object};
+use bucket_layout::{BucketError, Flaw, LogId, WorkerName, plan_object};
 use futures::{StreamExt, stream};
 use reporter::{Log, Statuses};
 use tokio::sync::Mutex;
@@ -59,6 +59,9 @@ pub(crate) struct Leader<'a> {
     stopwatches: Stopwatches,
     inbox: Inbox,
     published: Instant,
+    /// The last generation that it tried to publish. A publish that seemed to fail may land much
+    /// later, on a head that was deleted meanwhile, and must then be older than what followed it.
+    tried: u64,
     capacity: Option<(Capacity, Instant)>,
     trouble: Option<String>,
 }
@@ -76,6 +79,7 @@ impl<'a> Leader<'a> {
             stopwatches,
             inbox,
             published,
+            tried: 0,
             capacity,
             trouble,
         }
@@ -102,7 +106,8 @@ impl<'a> Leader<'a> {
         let mut generation = head.revision.generation;
         if is_news {
             next.parent = head.plan.map(|plan| plan.id);
-            let plan = write_plan(self.cell, &head, &next).await?;
+            self.tried = self.tried.max(generation).saturating_add(1);
+            let plan = write_plan(self.cell, head.revision.era, self.tried, &next).await?;
             let timing = self.config.timing(&self.cell.bucket, next.logs.len());
             self.lease.lock().await.publish(next.parent, plan, timing).await?;
             self.narrate(&parent, &next);
@@ -306,18 +311,14 @@ impl<'a> Leader<'a> {
     }
 }
 
-/// Stores a plan as the generation after the head's. It means nothing until a head names it.
+/// Stores a plan. It means nothing until a head names it.
 pub(crate) async fn write_plan(
     cell: &Cell,
-    head: &Head,
+    era: u32,
+    generation: u64,
     plan: &Plan,
 ) -> Result<PlanRef, BucketError> {
-    let write: WriteId = cell.surroundings.id();
-    let id = PlanId {
-        era: head.revision.era,
-        generation: head.revision.generation.saturating_add(1),
-        write,
-    };
+    let id = PlanId { era, generation, write: cell.surroundings.id() };
     let (object, reference) = plan_object::encode(plan, id, cell.fleet, &cell.name);
     let key = keys::plan(&cell.name, id);
     if reference.ledger.bytes > <Plan as bucket_layout::Record>::MAX_BYTES {

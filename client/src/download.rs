@@ -123,9 +123,11 @@ impl Destination {
         Ok(Downloaded { folder, state: FolderState::Written, files, refused })
     }
 
-    /// To the second, since not every file system keeps more.
+    /// Our dates are whole seconds, since not every file system keeps more. One with a fraction is
+    /// that of a folder which somebody else made in the same second.
     fn is_dated(&self, time: Timestamp) -> bool {
-        self.folder().symlink_metadata().is_ok_and(|found| found.mtime() == time.as_second())
+        let found = self.folder().symlink_metadata();
+        found.is_ok_and(|found| (found.mtime(), found.mtime_nsec()) == (time.as_second(), 0))
     }
 }
 

@@ -22,7 +22,7 @@ use crate::{CellName, Flaw, FleetId, RateLimit, Record, Surroundings};
 /// The version of the layout as a whole. Each record also has its own.
 const BUCKET_FORMAT: u16 = 1;
 
-const MAX_JSON_BYTES: u64 = 1 << 20;
+const MAX_JSON_BYTES: u64 = 16 << 20;
 
 /// Why a bucket could not be read or written.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

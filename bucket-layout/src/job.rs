@@ -12,12 +12,13 @@ use serde::{Deserialize, Serialize};
 
 pub use self::history::{Histories, History, MAX_LOSSES};
 pub use self::outcome::{Outcome, Tally};
+use crate::offer::Needs;
 use crate::part::Part;
 use crate::task_list::TaskList;
 use crate::template::Template;
 use crate::{
-    Blob, CellName, JobId, JobName, LogId, MAX_TASKS, Ranges, Record, Resources, TemplateName,
-    Terms, WriteId,
+    Arch, Blob, CellName, Digest, JobId, JobName, LogId, MAX_TASKS, Ranges, Record, Resources,
+    TemplateName, Terms, WriteId,
 };
 
 /// Everything that is needed to run a job. It never changes.
@@ -33,8 +34,12 @@ pub struct Job {
     pub submitted_at: Timestamp,
     /// What its tasks boot, as that was then.
     pub templates: Templates,
+    /// That of all its templates.
+    pub arch: Arch,
     /// Its tasks.
     pub tasks: TaskList,
+    /// Those that this cell runs.
+    pub positions: Ranges,
     /// The files that every task gets.
     pub inputs: Option<Inputs>,
     /// The most that one task needs of a worker's cache: its kernel, layers and inputs.
@@ -43,6 +48,13 @@ pub struct Job {
     pub terms: Terms,
     /// The job whose unsuccessful tasks these are.
     pub retry_of: Option<(JobName, JobId)>,
+}
+
+impl Job {
+    /// What its tasks need of a worker, besides room.
+    pub fn needs(&self) -> Needs {
+        Needs::new(self.arch, self.cache_bytes, &self.terms)
+    }
 }
 
 /// What a job's tasks boot.
@@ -57,6 +69,21 @@ pub enum Templates {
     },
     /// Each task names an image in this [`Catalogue`](crate::template::Catalogue).
     Images(Blob),
+}
+
+impl Templates {
+    /// What a worker that has run such a job holds warm: the template's digest, or the catalogue's.
+    pub fn digest(&self) -> Digest {
+        match self {
+            Self::Named { template, .. } => template.digest(),
+            Self::Images(catalogue) => catalogue.digest,
+        }
+    }
+
+    /// The template's name, if there is one for all.
+    pub fn name(&self) -> Option<&TemplateName> {
+        if let Self::Named { name, .. } = self { Some(name) } else { None }
+    }
 }
 
 /// Files and folders from the submitter's machine.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::job::Job;
 use crate::tenant::Tenants;
-use crate::{Cpus, JobId, Mebibytes, Resources, TenantName};
+use crate::{JobId, Resources, TenantName};
 
 /// Names one limit.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -34,14 +34,14 @@ impl Limit {
     /// What a running task of this size uses of it.
     pub fn cost(&self, size: Resources) -> Resources {
         match self {
-            Self::Tenant(_) => size,
+            Self::Tenant(_) => Resources::new(size.cpus.0, size.memory.0),
             Self::Job(_) => Self::tasks(1),
         }
     }
 
-    /// A job's limit counts tasks. Each is one of every resource, so that both kinds add up alike.
+    /// A job's limit counts tasks. Each is one CPU and one MiB, so that both kinds add up alike.
     pub fn tasks(count: u32) -> Resources {
-        Resources { cpus: Cpus(count), memory: Mebibytes(count) }
+        Resources::new(count, count)
     }
 }
 

@@ -1,7 +1,7 @@
 //! A cell's desired state, which is also its planner's only memory.
 //!
-//! Each task of each job is in exactly one place: the job's pool, one assignment, one verdict, or
-//! the job's results.
+//! Each task of each job is in exactly one place: the job's pool, one assignment, one verdict, the
+//! job's results, or another cell.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -48,6 +48,8 @@ pub struct PlannedJob {
     pub pause: Pause,
     /// The tasks that no worker holds.
     pub pool: Ranges,
+    /// The tasks that were handed over to another cell.
+    pub moved: Ranges,
     /// The past of the tasks in the pool.
     pub histories: Histories,
     /// The log that the planner copies this job's verdicts to.
@@ -64,7 +66,8 @@ impl PlannedJob {
     /// A job of which nothing is dealt.
     pub fn new(job: Arc<Job>, verdict_log: LogId) -> Self {
         Self {
-            pool: job.tasks.positions(),
+            pool: job.positions.clone(),
+            moved: Ranges::default(),
             job,
             cancelled: false,
             pause: Pause::default(),
@@ -76,9 +79,9 @@ impl PlannedJob {
         }
     }
 
-    /// Whether every task has a result.
+    /// Whether every task that is still this cell's has a result.
     pub fn is_complete(&self) -> bool {
-        self.results.tally.total() >= u64::from(self.job.tasks.count())
+        self.results.tally.total().saturating_add(self.moved.len()) >= self.job.positions.len()
     }
 }
 
@@ -171,6 +174,39 @@ pub struct Assignment {
     pub recalled: Ranges,
     /// Their past, before this assignment.
     pub histories: Histories,
+    /// Why they went to this worker.
+    pub reason: Reason,
+}
+
+/// What spoke for a worker when it was chosen. With nothing set, it was empty and as good as any.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "u8", into = "u8")]
+pub struct Reason {
+    /// No worker had room, and this one's queue was among the shortest.
+    pub is_queued: bool,
+    /// It was in use already, so emptier ones stay so.
+    pub is_packed: bool,
+    /// It held the template warm.
+    pub is_warm: bool,
+    /// It had the tenant's caches.
+    pub is_near_tenant: bool,
+    /// The job has a tier, and the worker held nothing of the other.
+    pub is_apart: bool,
+}
+
+impl From<u8> for Reason {
+    fn from(bits: u8) -> Self {
+        let [is_queued, is_packed, is_warm, is_near_tenant, is_apart] =
+            std::array::from_fn(|bit| bits >> bit & 1 == 1);
+        Self { is_queued, is_packed, is_warm, is_near_tenant, is_apart }
+    }
+}
+
+impl From<Reason> for u8 {
+    fn from(Reason { is_queued, is_packed, is_warm, is_near_tenant, is_apart }: Reason) -> Self {
+        let flags = [is_queued, is_packed, is_warm, is_near_tenant, is_apart];
+        flags.into_iter().rfold(0, |bits, flag| bits << 1 | Self::from(flag))
+    }
 }
 
 /// One worker's part of a plan. It names no generation, so it changes only when its content does.

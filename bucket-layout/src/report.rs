@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::head::Revision;
 use crate::job::{Histories, History, Tally};
+use crate::offer::Offer;
 use crate::plan::{Assignment, Slice};
-use crate::tenant::Grants;
 use crate::{
     AssignmentId, Digest, JobId, JobName, LogId, MAX_TASKS, Ranges, Record, Resources, WorkerName,
 };
@@ -85,11 +85,7 @@ pub struct Status {
     /// The daemon was told to stop, and this is its last word.
     pub stopped: bool,
     /// What it has.
-    pub capacity: Resources,
-    /// The size of its cache.
-    pub cache_bytes: u64,
-    /// The secrets that it has.
-    pub secrets: Grants,
+    pub offer: Offer,
     /// The serial of the shares that it keeps to.
     pub shares: u64,
     /// The latest head that it believed.

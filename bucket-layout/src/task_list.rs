@@ -193,8 +193,8 @@ struct Pending {
 pub enum WriteError {
     /// The job has too many different sizes.
     #[error(
-        "the tasks ask for more than {MAX_TASK_SIZES} different amounts of CPUs and memory\n\
-         help: round their memory up to a few common sizes"
+        "the tasks ask for more than {MAX_TASK_SIZES} different amounts of CPUs, memory and disk\n\
+         help: round their memory and disk up to a few common sizes"
     )]
     TooManySizes,
     /// The output refused it.

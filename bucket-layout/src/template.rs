@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::part::Part;
-use crate::{Digest, Record, Task, WriteId};
+use crate::{Arch, Digest, Record, Task, WriteId};
 
 /// Everyone who runs a job holds its catalogue in memory, at about 2 KiB an image.
 pub const MAX_IMAGES: usize = 50_000;
@@ -17,6 +17,8 @@ pub const MAX_IMAGES: usize = 50_000;
 pub struct Template {
     /// The pinned image, the path or the packages that it was made from. Only a label.
     pub origin: String,
+    /// Of its kernel and its programs.
+    pub arch: Arch,
     /// What it boots.
     pub kernel: Kernel,
     /// The root file system, as EROFS layers from the lowest.

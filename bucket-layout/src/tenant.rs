@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Cpus, Mebibytes, Record, Resources, TenantName, Terms, WriteId};
+use crate::{Cpus, Mebibytes, Record, Resources, TenantName, WriteId};
 
 /// A tenant's settings. One that has none has the defaults.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,11 +25,12 @@ impl Default for Tenant {
 }
 
 impl Tenant {
-    /// Its quota, if it has one. The half that is not set is boundless.
+    /// Its quota, if it has one. What is not set is boundless.
     pub fn quota(&self) -> Option<Resources> {
         (self.cpus.is_some() || self.memory.is_some()).then(|| Resources {
             cpus: self.cpus.unwrap_or(Cpus(u32::MAX)),
             memory: self.memory.unwrap_or(Mebibytes(u32::MAX)),
+            disk: Mebibytes(u32::MAX),
         })
     }
 }
@@ -53,13 +54,13 @@ impl Record for TenantsRecord {
 }
 
 /// The names, and never the values, of the secrets that a worker has for each tenant.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Grants(pub BTreeMap<TenantName, BTreeSet<String>>);
 
 impl Grants {
-    /// The first secret that a job names and that its tenant is not granted.
-    pub fn lacks<'a>(&self, terms: &'a Terms) -> Option<&'a str> {
-        let has = |name| self.0.get(&terms.tenant).is_some_and(|names| names.contains(name));
-        terms.secrets.iter().map(String::as_str).find(|&name| !has(name))
+    /// The first secret of `names` that a tenant is not granted.
+    pub fn lacks<'a>(&self, tenant: &TenantName, names: &'a [String]) -> Option<&'a str> {
+        let has = |name| self.0.get(tenant).is_some_and(|granted| granted.contains(name));
+        names.iter().map(String::as_str).find(|&name| !has(name))
     }
 }

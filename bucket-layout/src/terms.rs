@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::TenantName;
+use crate::{Labels, TenantName, Tier};
 
 /// On what terms a job runs.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -19,4 +19,8 @@ pub struct Terms {
     pub network: Vec<String>,
     /// The names of the secrets that its tasks get as variables.
     pub secrets: Vec<String>,
+    /// The labels that its workers must have.
+    pub requires: Labels,
+    /// Whom its sandboxes would rather not share a worker with.
+    pub tier: Option<Tier>,
 }

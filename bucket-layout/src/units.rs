@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Cpus(pub u32);
 
-/// An amount of memory.
+/// An amount of memory or disk.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Mebibytes(pub u32);
 
@@ -93,41 +93,59 @@ impl fmt::Display for Mebibytes {
     }
 }
 
-/// CPUs and memory together.
+/// CPUs, memory and disk together.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Resources {
     /// Virtual CPUs.
     pub cpus: Cpus,
     /// The guest's RAM.
     pub memory: Mebibytes,
+    /// What is set aside for its writable layer.
+    pub disk: Mebibytes,
 }
 
 impl Resources {
+    /// With no disk.
+    pub const fn new(cpus: u32, memory_mib: u32) -> Self {
+        Self { cpus: Cpus(cpus), memory: Mebibytes(memory_mib), disk: Mebibytes(0) }
+    }
+
     /// Whether `room` is at least this large in every respect.
     pub fn fits_in(self, room: Self) -> bool {
-        self.cpus <= room.cpus && self.memory <= room.memory
+        self.cpus <= room.cpus && self.memory <= room.memory && self.disk <= room.disk
     }
 
     /// How many sandboxes of this size `room` holds at once.
     pub fn slots_in(self, room: Self) -> u32 {
-        (room.cpus.0 / self.cpus.0.max(1)).min(room.memory.0 / self.memory.0.max(1))
+        let by_disk = room.disk.0.checked_div(self.disk.0).unwrap_or(u32::MAX);
+        (room.cpus.0 / self.cpus.0.max(1)).min(room.memory.0 / self.memory.0.max(1)).min(by_disk)
     }
 
     /// The smaller of each resource.
     pub fn least(self, other: Self) -> Self {
-        Self { cpus: self.cpus.min(other.cpus), memory: self.memory.min(other.memory) }
+        self.combine(other, u32::min)
     }
 
     /// The larger of each resource.
     pub fn most(self, other: Self) -> Self {
-        Self { cpus: self.cpus.max(other.cpus), memory: self.memory.max(other.memory) }
+        self.combine(other, u32::max)
     }
 
     /// What is left after `used`, or nothing.
     pub fn minus(self, used: Self) -> Self {
+        self.combine(used, u32::saturating_sub)
+    }
+
+    /// What so many sandboxes of this size reserve. Saturates.
+    pub fn times(self, count: u32) -> Self {
+        self.combine(self, |each, _| each.saturating_mul(count))
+    }
+
+    fn combine(self, other: Self, with: impl Fn(u32, u32) -> u32) -> Self {
         Self {
-            cpus: Cpus(self.cpus.0.saturating_sub(used.cpus.0)),
-            memory: Mebibytes(self.memory.0.saturating_sub(used.memory.0)),
+            cpus: Cpus(with(self.cpus.0, other.cpus.0)),
+            memory: Mebibytes(with(self.memory.0, other.memory.0)),
+            disk: Mebibytes(with(self.disk.0, other.disk.0)),
         }
     }
 }
@@ -136,10 +154,7 @@ impl Add for Resources {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self {
-            cpus: Cpus(self.cpus.0.saturating_add(other.cpus.0)),
-            memory: Mebibytes(self.memory.0.saturating_add(other.memory.0)),
-        }
+        self.combine(other, u32::saturating_add)
     }
 }
 
@@ -151,7 +166,10 @@ impl Sum for Resources {
 
 impl fmt::Display for Resources {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} and {}", self.cpus, self.memory)
+        match self.disk {
+            Mebibytes(0) => write!(f, "{} and {}", self.cpus, self.memory),
+            disk => write!(f, "{}, {} and {disk} of disk", self.cpus, self.memory),
+        }
     }
 }
 
@@ -173,9 +191,11 @@ mod tests {
 
     #[test]
     fn the_scarcer_resource_sets_the_slots() {
-        let of = |cpus, memory| Resources { cpus: Cpus(cpus), memory: Mebibytes(memory) };
+        let of = Resources::new;
         assert_eq!(of(1, 1024).slots_in(of(8, 2048)), 2);
         assert_eq!(of(3, 256).slots_in(of(8, 2048)), 2);
         assert_eq!(of(9, 256).slots_in(of(8, 2048)), 0);
+        let with_disk = |size, disk| Resources { disk: Mebibytes(disk), ..size };
+        assert_eq!(with_disk(of(1, 256), 300).slots_in(with_disk(of(8, 2048), 1000)), 3);
     }
 }

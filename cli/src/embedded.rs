@@ -119,7 +119,7 @@ pub(crate) struct Embedded {
 impl Embedded {
     /// No other worker would step in, so a job that its cache cannot hold would wait for ever.
     pub(crate) fn check_cache(&self, job: &Job) -> Result<(), Failure> {
-        if job.cache_bytes <= self.worker.config.max_cache_bytes {
+        if job.cache_bytes <= self.worker.config.offer.cache_bytes {
             return Ok(());
         }
         Err(Failure::bad_input(format_args!(

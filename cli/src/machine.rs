@@ -4,7 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{env, fs, io, thread};
 
-use bucket_layout::{CellName, Cpus, Mebibytes, Resources, TenantName, WorkerName};
+use bucket_layout::offer::{Misfit, Needs, Offer};
+use bucket_layout::{
+    Arch, CellName, Cpus, Label, Labels, MAX_LABELS, Mebibytes, Resources, TenantName, WorkerName,
+};
 use client::Draft;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sandbox::{AccelChoice, Hypervisor};
@@ -15,6 +18,12 @@ use crate::folders;
 
 /// The rest is for QEMU itself, snapshots and the host.
 const OFFERED_MEMORY_PERCENT: u64 = 80;
+
+/// Half of the disk is the cache's, and the rest is for snapshots and the spool.
+const OFFERED_DISK_PERCENT: u64 = 40;
+
+/// Far above what any host bears with busy guests.
+const MAX_CPU_OVERCOMMIT: f64 = 64.0;
 
 /// Where a container sees its own limit, under cgroup v2 and v1.
 const MEMORY_LIMITS: [&str; 2] =
@@ -28,6 +37,15 @@ pub(crate) struct Machine {
     /// How much memory its sandboxes may reserve together, such as 16GiB [default: 80% of it]
     #[arg(long, env = "HOLDFAST_MEMORY", value_name = "SIZE")]
     memory: Option<Mebibytes>,
+    /// Let its sandboxes reserve this many times its CPUs together [default: 1]
+    #[arg(long, env = "HOLDFAST_CPU_OVERCOMMIT", value_parser = overcommit, value_name = "FACTOR")]
+    cpu_overcommit: Option<f64>,
+    /// How much disk its sandboxes may reserve together [default: 40% of the disk]
+    #[arg(long, env = "HOLDFAST_DISK", value_name = "SIZE")]
+    disk: Option<Mebibytes>,
+    /// Give it a label, which a job's `requires` can ask for; may be repeated
+    #[arg(long, env = "HOLDFAST_LABEL", value_delimiter = ',', value_name = "KEY=VALUE")]
+    label: Vec<Label>,
     /// KVM, software emulation, or KVM if a guest boots on it
     #[arg(long, env = "HOLDFAST_ACCEL", default_value = "auto", value_name = "auto|kvm|tcg")]
     accel: AccelChoice,
@@ -75,17 +93,47 @@ impl Machine {
         name: WorkerName,
         state_dir: &Path,
     ) -> Result<Config, Failure> {
-        let disk = rustix::fs::statvfs(state_dir).map_err(|error| at(state_dir)(error.into()))?;
-        let half_the_disk = disk.f_blocks.saturating_mul(disk.f_frsize) / 2;
         Ok(Config {
             cell: cell.clone(),
             name,
-            capacity: self.capacity(),
-            secrets: self.secrets()?.grants(),
-            max_cache_bytes: self.cache_size.map_or(half_the_disk, Mebibytes::bytes),
+            offer: self.offer(state_dir)?,
             max_spool_bytes: Config::DEFAULT_MAX_SPOOL_BYTES,
             embedded_for: None,
         })
+    }
+
+    fn offer(&self, state_dir: &Path) -> Result<Offer, Failure> {
+        let disk = rustix::fs::statvfs(state_dir).map_err(|error| at(state_dir)(error.into()))?;
+        let whole_disk = disk.f_blocks.saturating_mul(disk.f_frsize);
+        let offered_disk = Mebibytes::covering(whole_disk / 100 * OFFERED_DISK_PERCENT);
+        let Resources { cpus, memory, .. } = self.capacity();
+        let reservable = (f64::from(cpus.0) * self.cpu_overcommit.unwrap_or(1.0)) as u32;
+        let disk = self.disk.unwrap_or(offered_disk);
+        Ok(Offer {
+            capacity: Resources { cpus: Cpus(reservable), memory, disk },
+            host_cpus: cpus,
+            arch: Arch::HOST,
+            labels: self.labels()?,
+            cache_bytes: self.cache_size.map_or(whole_disk / 2, Mebibytes::bytes),
+            secrets: self.secrets()?.grants(),
+        })
+    }
+
+    fn labels(&self) -> Result<Labels, Failure> {
+        let mut labels = Labels::new();
+        for Label { key, value } in &self.label {
+            if labels.insert(key.clone(), value.clone()).is_some_and(|other| other != *value) {
+                return Err(Failure::bad_input(format_args!(
+                    "the label {key} is given two values\nhelp: a worker has one value for each key"
+                )));
+            }
+        }
+        if labels.len() > MAX_LABELS {
+            return Err(Failure::bad_input(format_args!(
+                "a worker has at most {MAX_LABELS} labels\nhelp: keep those that jobs require"
+            )));
+        }
+        Ok(labels)
     }
 
     pub(crate) fn grants_secrets(&self) -> bool {
@@ -94,21 +142,32 @@ impl Machine {
 
     /// Refuses a job that this machine could never finish by itself.
     pub(crate) fn check(&self, Draft { tasks, terms, .. }: &Draft) -> Result<(), Failure> {
-        let capacity = self.capacity();
-        if let Some(group) = tasks.groups.iter().find(|group| !group.resources.fits_in(capacity)) {
-            return Err(Failure::bad_input(format_args!(
-                "a task needs {}, and this machine offers {capacity}\n\
-                 help: ask for less in the job file, or offer more with --cpus and --memory",
-                group.resources
-            )));
-        }
-        let Some(name) = self.secrets()?.grants().lacks(terms) else { return Ok(()) };
-        let tenant = Some(&terms.tenant).filter(|it| **it != TenantName::default());
-        let grant = tenant.map_or(name.to_owned(), |tenant| format!("{tenant}:{name}"));
-        Err(Failure::bad_input(format_args!(
-            "the job needs the secret {name}, and nothing here grants it\n\
-             help: set the variable {name}, and pass `--secret {grant}`"
-        )))
+        let offer = self.offer(folders::cache()?.as_ref())?;
+        let needs = Needs::new(offer.arch, 0, terms);
+        let mut sizes = tasks.groups.iter().map(|group| group.resources);
+        let Some((size, misfit)) = sizes.find_map(|it| Some((it, offer.misfit(&needs, it)?)))
+        else {
+            return Ok(());
+        };
+        Err(Failure::bad_input(match misfit {
+            Misfit::Secret(name) => {
+                let tenant = Some(&terms.tenant).filter(|it| **it != TenantName::default());
+                let grant = tenant.map_or(name.clone(), |tenant| format!("{tenant}:{name}"));
+                format!(
+                    "the job needs the secret {name}, and nothing here grants it\n\
+                     help: set the variable {name}, and pass `--secret {grant}`"
+                )
+            }
+            Misfit::Label(label) => format!(
+                "the job requires the label {label}, which this machine lacks\n\
+                 help: pass `--label {label}` to run it here all the same"
+            ),
+            Misfit::TooSmall | Misfit::Cache | Misfit::Arch(_) => format!(
+                "a task needs {size}, and this machine offers {}\n\
+                 help: ask for less in the job file, or offer more with --cpus, --memory and --disk",
+                offer.largest()
+            ),
+        }))
     }
 
     fn secrets(&self) -> Result<Secrets, Failure> {
@@ -120,13 +179,12 @@ impl Machine {
         Ok(secrets)
     }
 
+    /// Its CPUs and memory.
     pub(crate) fn capacity(&self) -> Resources {
         let all_cpus =
             || Cpus(thread::available_parallelism().map_or(1, |count| count.get() as u32));
-        Resources {
-            cpus: self.cpus.unwrap_or_else(all_cpus),
-            memory: self.memory.unwrap_or_else(offered_memory),
-        }
+        let cpus = self.cpus.unwrap_or_else(all_cpus);
+        Resources::new(cpus.0, self.memory.unwrap_or_else(offered_memory).0)
     }
 
     /// Prepares the VMs of a state folder that the caller has locked.
@@ -150,6 +208,13 @@ impl Machine {
         let sandboxes = QemuSandboxes::new(hypervisor, &state_dir.join("cache"), self.secrets()?);
         Ok(Arc::new(sandboxes.map_err(at(state_dir))?))
     }
+}
+
+fn overcommit(text: &str) -> Result<f64, String> {
+    let factor = text.trim().trim_end_matches('x').parse().ok();
+    factor
+        .filter(|factor| (1.0..=MAX_CPU_OVERCOMMIT).contains(factor))
+        .ok_or_else(|| format!("write a number from 1 to {MAX_CPU_OVERCOMMIT}, such as 1.5"))
 }
 
 /// Creates and locks a state folder. None if another process holds it.

@@ -231,12 +231,12 @@ impl CellView {
         };
         let quota = self.plan.tenants.get(tenant).and_then(Tenant::quota);
         let mut workers: Vec<_> = self.live_workers().collect();
-        let largest = workers.iter().map(|status| status.capacity).max()?;
+        let largest = workers.iter().map(|status| status.offer.capacity).max()?;
         if quota.is_some_and(|quota| !size.fits_in(quota)) {
             let problem = format!("{need}, more than the quota of tenant {tenant}");
             return Some((problem, "raise it with `holdfast tenant set`"));
         }
-        workers.retain(|status| size.fits_in(status.capacity));
+        workers.retain(|status| size.fits_in(status.offer.capacity));
         if workers.is_empty() {
             let remedy = "start a larger worker, or cancel the job and ask for less";
             return Some((
@@ -244,7 +244,7 @@ impl CellView {
                 remedy,
             ));
         }
-        workers.retain(|status| job.cache_bytes <= status.cache_bytes);
+        workers.retain(|status| job.cache_bytes <= status.offer.cache_bytes);
         if workers.is_empty() {
             let cache = Mebibytes::covering(job.cache_bytes);
             let problem = format!(
@@ -253,7 +253,7 @@ impl CellView {
             return Some((problem, "start a worker with a larger --cache-size"));
         }
         let lacking: Option<Vec<_>> =
-            workers.iter().map(|it| it.secrets.lacks(&job.terms)).collect();
+            workers.iter().map(|it| it.offer.secrets.lacks(tenant, &job.terms.secrets)).collect();
         let problem = format!(
             "no worker that fits it grants the secret {} to tenant {tenant}",
             lacking?.first()?

@@ -129,7 +129,7 @@ impl Follower {
                 .iter()
                 .for_each(|it| results.add(planned.verdict_log, number, &it.tally));
         }
-        let is_complete = results.tally.total() >= u64::from(self.job.tasks.count());
+        let is_complete = results.tally.total() + planned.moved.len() >= self.job.positions.len();
         Ok(Progress { results, is_complete, finished_at: None, cell: Some(view) })
     }
 

@@ -112,6 +112,7 @@ impl Import {
 
         let template = |((source, image), defaults): (&(ImageSource, Arc<Image>), _)| Template {
             origin: pinned(source, image),
+            arch: bucket_layout::Arch::HOST,
             kernel: kernel.clone(),
             layers: image.layers.iter().map(|layer| parts[&*layer.id]).collect(),
             defaults,

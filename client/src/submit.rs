@@ -10,7 +10,7 @@ use bucket_layout::job::{Inputs, Job, JobRecord, Stage, Templates};
 use bucket_layout::request::Request;
 use bucket_layout::store::When;
 use bucket_layout::template::Template;
-use bucket_layout::{Blob, CellName, Record, Versioned, keys};
+use bucket_layout::{Arch, Blob, CellName, Record, Versioned, keys};
 use tokio::time::sleep;
 
 use crate::{Client, Draft, Error, MAX_TRIES, Source, unless_conflict};
@@ -130,13 +130,16 @@ impl Client {
         };
         let inputs = self.store_inputs(draft).await?;
         let all = template.iter().chain(catalogue.iter().flat_map(|(it, _)| it.images.values()));
+        let arch = all.clone().next().map_or(Arch::HOST, |template| template.arch);
         let cache_bytes = all.map(|template| cache_bytes(template, inputs.as_ref())).max();
         let job = Job {
             id: self.surroundings.id(),
             name: draft.name.clone(),
             cell: cell.clone(),
             templates,
+            arch,
             tasks: draft.tasks.clone(),
+            positions: draft.tasks.positions(),
             inputs,
             cache_bytes: cache_bytes.unwrap_or_default(),
             terms: draft.terms.clone(),

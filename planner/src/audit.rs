@@ -112,15 +112,15 @@ pub(crate) fn audit_alone(plan: &Plan) -> Result<(), Violation> {
     }
     for (id, job) in &plan.jobs {
         let mut places = places.remove(id).unwrap_or_default();
-        places.push(&job.pool);
+        places.extend([&job.pool, &job.moved]);
         places.extend(job.verdicts.values().map(|verdict| &verdict.positions));
         let mut unfinished = Ranges::default();
         places.iter().for_each(|place| unfinished |= place);
         let held: u64 = places.iter().map(|place| place.len()).sum();
         require(held == unfinished.len(), || Violation::HeldTwice(job.job.name.clone()))?;
-        let count = job.job.tasks.count();
+        let ours = &job.job.positions;
         let adds_up =
-            held + job.results.tally.total() == u64::from(count) && unfinished.last() < Some(count);
+            held + job.results.tally.total() == ours.len() && (&unfinished - ours).is_empty();
         require(adds_up, || Violation::Miscounted(job.job.name.clone()))?;
     }
     Ok(())

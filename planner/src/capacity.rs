@@ -24,8 +24,7 @@ pub(crate) fn snapshot(cell: &Cell, generation: u64, plan: &Plan, inputs: &Input
         }
     }
     Capacity {
-        format: Capacity::FORMAT,
-        cell: cell.name.clone(),
+        healthy: true,
         written_at: inputs.now,
         generation,
         workers,
@@ -35,6 +34,6 @@ pub(crate) fn snapshot(cell: &Cell, generation: u64, plan: &Plan, inputs: &Input
         free: total.minus(used).into(),
         running_tasks,
         backlog_tasks,
-        trouble: None,
+        ..Capacity::empty(cell.name.clone())
     }
 }

@@ -95,7 +95,10 @@ pub(crate) fn check(job: &Job, cell: &Cell) -> Result<(), Flaw> {
         .all(|(it, start)| it.positions.start == start && start < it.positions.end);
     if job.cell != cell.name {
         Err(Flaw::Foreign("cell"))
-    } else if !is_tiled || groups.len() > MAX_TASK_SIZES || u64::from(job.tasks.count()) > MAX_TASKS
+    } else if !is_tiled
+        || job.positions.last() >= Some(job.tasks.count())
+        || groups.len() > MAX_TASK_SIZES
+        || u64::from(job.tasks.count()) > MAX_TASKS
     {
         Err(Flaw::Malformed("its task list is out of shape".to_owned()))
     } else {

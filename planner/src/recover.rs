@@ -266,7 +266,7 @@ fn restore(plan: &mut Plan, status: &Status) {
     };
     assignments.retain(|_, assignment| !assignment.open.is_empty());
     for assignment in assignments.values_mut() {
-        if !assignment.resources.fits_in(status.capacity) {
+        if !assignment.resources.fits_in(status.offer.capacity) {
             assignment.recalled = assignment.open.clone();
         }
         if let Some(job) = plan.jobs.get_mut(&assignment.job) {
@@ -274,7 +274,7 @@ fn restore(plan: &mut Plan, status: &Status) {
         }
     }
     let (worker, reserved) = (status.worker.clone(), shares.allowed.clone());
-    let log = PlannedLog::new(worker, status.capacity, Standing::Live, status.next_segment);
+    let log = PlannedLog::new(worker, status.offer.capacity, Standing::Live, status.next_segment);
     let log = PlannedLog { assignments, shares, reserved, ..log };
     plan.tenants.extend(tenants);
     plan.logs.insert(status.log, log);

@@ -29,9 +29,9 @@ mod upload;
 use std::io;
 use std::sync::Arc;
 
+use bucket_layout::offer::Offer;
 use bucket_layout::store::ProbeError;
-use bucket_layout::tenant::Grants;
-use bucket_layout::{Bucket, BucketError, CellName, JobId, Resources, Surroundings, WorkerName};
+use bucket_layout::{Bucket, BucketError, CellName, JobId, Surroundings, WorkerName};
 
 pub use daemon::run;
 pub use disk::{Disk, LocalDisk};
@@ -63,12 +63,8 @@ pub struct Config {
     pub cell: CellName,
     /// Its name there.
     pub name: WorkerName,
-    /// What its sandboxes may reserve together.
-    pub capacity: Resources,
-    /// The secrets that its sandboxes can be given.
-    pub secrets: Grants,
-    /// The most that it keeps of layers, kernels and inputs.
-    pub max_cache_bytes: u64,
+    /// What it has.
+    pub offer: Offer,
     /// With this much waiting to be uploaded, it starts nothing more.
     pub max_spool_bytes: u64,
     /// It is part of a command that waits for this job. It starts no other, and when it stops it

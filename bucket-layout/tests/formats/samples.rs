@@ -8,9 +8,10 @@ use holdfast_bucket_layout::job::{
     Histories, History, Inputs, Job, Outcome, Pause, ResultIndex, Tally, Templates,
 };
 use holdfast_bucket_layout::limit::{Limit, Shares};
+use holdfast_bucket_layout::offer::Offer;
 use holdfast_bucket_layout::part::Part;
 use holdfast_bucket_layout::plan::{
-    Assignment, MakeWay, Plan, PlannedJob, PlannedLog, Slice, SlicedJob, Standing, Verdict,
+    Assignment, MakeWay, Plan, PlannedJob, PlannedLog, Reason, Slice, SlicedJob, Standing, Verdict,
 };
 use holdfast_bucket_layout::report::{
     JobProgress, Manifest, Origin, RunningTask, Settlement, Status, Trouble,
@@ -19,7 +20,7 @@ use holdfast_bucket_layout::task_list::{Section, Writer};
 use holdfast_bucket_layout::template::{Defaults, Kernel, Template};
 use holdfast_bucket_layout::tenant::{Grants, Tenant, Tenants};
 use holdfast_bucket_layout::{
-    Blob, CellName, Cpus, Digest, FleetId, Mebibytes, Resources, Task, TenantName, Terms,
+    Arch, Blob, CellName, Cpus, Digest, FleetId, Mebibytes, Resources, Task, TenantName, Terms,
 };
 use jiff::Timestamp;
 
@@ -40,7 +41,7 @@ pub(crate) fn time() -> Timestamp {
 }
 
 pub(crate) fn size(mebibytes: u32) -> Resources {
-    Resources { cpus: Cpus(1), memory: Mebibytes(mebibytes) }
+    Resources::new(1, mebibytes)
 }
 
 pub(crate) fn task(index: u64, stdin: &str) -> Task {
@@ -76,6 +77,7 @@ pub(crate) fn template() -> Arc<Template> {
     };
     Arc::new(Template {
         origin: "python:3".to_owned(),
+        arch: Arch::Amd64,
         kernel: Kernel { release: "6.1".to_owned(), image: part("kernel"), modules: part("ko") },
         layers: vec![part("layer")],
         defaults,
@@ -108,6 +110,8 @@ pub(crate) fn job() -> Arc<Job> {
         cell: cell(),
         submitted_at: time(),
         templates: Templates::Named { name: "python".parse().unwrap(), template: template() },
+        arch: Arch::Amd64,
+        positions: tasks.positions(),
         tasks,
         inputs: Some(Inputs { part: part("inputs"), places: vec!["data".to_owned()] }),
         cache_bytes: 1 << 35,
@@ -160,7 +164,14 @@ pub(crate) fn results() -> ResultIndex {
 
 fn assignment() -> Assignment {
     let (open, recalled) = ([1, 2, 3, 7].into_iter().collect(), (7..8).into());
-    Assignment { job: id(2), resources: size(256), open, recalled, histories: histories() }
+    Assignment {
+        job: id(2),
+        resources: size(256),
+        open,
+        recalled,
+        histories: histories(),
+        reason: Reason::from(5),
+    }
 }
 
 /// With a log of each of these numbers, which holds one assignment of the same number.
@@ -221,9 +232,12 @@ pub(crate) fn status() -> Status {
         heartbeat: u64::MAX,
         written_at: time(),
         stopped: false,
-        capacity: size(4096),
-        cache_bytes: 1 << 40,
-        secrets: Grants([(TenantName::default(), ["TOKEN".to_owned()].into())].into()),
+        offer: Offer {
+            arch: Arch::Arm64,
+            labels: [("gpu".to_owned(), "a100".to_owned())].into(),
+            secrets: Grants([(TenantName::default(), ["TOKEN".to_owned()].into())].into()),
+            ..Offer::plain(size(4096))
+        },
         shares: 3,
         revision: Some(head().revision),
         holds_work: true,

@@ -5,9 +5,7 @@ use std::time::Duration;
 
 use bucket_layout::store::probe;
 use bucket_layout::template::Template;
-use bucket_layout::{
-    BucketError, Cpus, Mebibytes, Resources, Surroundings, Task, TemplateName, Terms, keys,
-};
+use bucket_layout::{BucketError, Resources, Surroundings, Task, TemplateName, Terms, keys};
 use client::Client;
 use sandbox::{Collect, Qemu, Safeguard, Weakness};
 use serde::Serialize;
@@ -21,7 +19,7 @@ use crate::machine::Machine;
 use crate::output::{self, harmless};
 use crate::streams::{Sink, Streams};
 
-const TRIAL_SIZE: Resources = Resources { cpus: Cpus(1), memory: Mebibytes(256) };
+const TRIAL_SIZE: Resources = Resources::new(1, 256);
 
 const ENABLE_KVM: &str =
     "for KVM, use a machine with hardware virtualisation, and join the `kvm` group";

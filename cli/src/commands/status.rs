@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bucket_layout::capacity::Amount;
 use bucket_layout::plan::Standing;
-use bucket_layout::{CellName, JobId, JobName, LogId, Mebibytes, WorkerName};
+use bucket_layout::{CellName, JobId, JobName, LogId, Resources, WorkerName};
 use client::{CellView, CellWatcher, Finding};
 use serde::Serialize;
 
@@ -108,7 +108,7 @@ fn workers(view: &CellView, only: Option<JobId>) -> Vec<WorkerReport> {
 fn worker(view: &CellView, log: LogId, only: Option<JobId>) -> Option<WorkerReport> {
     let (planned, status) = (view.plan.logs.get(&log), view.statuses.get(&log));
     let (worker, capacity) = status
-        .map(|it| (&it.worker, it.capacity))
+        .map(|it| (&it.worker, it.offer.capacity))
         .or(planned.map(|it| (&it.worker, it.capacity)))?;
     let state = match (planned.map(|log| log.standing), status) {
         (Some(Standing::Sealing), _) => "lost",
@@ -175,7 +175,7 @@ impl Report {
                 it.running.to_string(),
                 it.queued.to_string(),
                 format!("{}/{}", it.used.cpus, it.total.cpus),
-                format!("{}/{}", Mebibytes(it.used.memory_mib), Mebibytes(it.total.memory_mib)),
+                format!("{}/{}", Resources::from(it.used).memory, Resources::from(it.total).memory),
                 or_dash(it.generation),
                 or_dash(it.age_seconds.map(ago)),
             ])?;

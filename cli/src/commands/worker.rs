@@ -40,7 +40,7 @@ impl Worker {
         tracing::info!(
             "{} offers {} to cell {} of {bucket}",
             config.name,
-            config.capacity,
+            config.offer.capacity,
             config.cell
         );
         let worker = worker_daemon::Worker {

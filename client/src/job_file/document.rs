@@ -19,10 +19,11 @@ use super::recipe::Parse;
 const MAX_FILE_BYTES: usize = MAX_TASK_BYTES;
 
 #[rustfmt::skip]
-const KEYS: [&str; 25] = [
+const KEYS: &[&str] = & [
     "name", "template", "image", "tasks", "count", "id", "command", "entrypoint", "workdir", "user",
     "stdin", "env", "files", "inputs", "outputs", "cpus", "memory", "disk", "timeout", "retries",
     "network", "secrets", "tenant", "priority", "max_parallel",
+    "requires", "tier",
 ];
 
 pub(super) type Value<'a> = Spanned<DeValue<'a>>;
@@ -61,7 +62,7 @@ impl<'a> Document<'a> {
         let unknown = document.table.keys().filter(|key| !KEYS.contains(&key.get_ref().as_ref()));
         if let Some(key) = unknown.min_by_key(|key| key.span().start) {
             let cause = format!("unknown key {}", quote(key.get_ref()));
-            return Err(document.place(key).error(cause, suggest(key.get_ref(), "keys", &KEYS)));
+            return Err(document.place(key).error(cause, suggest(key.get_ref(), "keys", KEYS)));
         }
         // Before anything is reported as missing, since it may have slipped into a table.
         for (key, value) in &document.table {

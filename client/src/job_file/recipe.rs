@@ -11,7 +11,9 @@ use super::list::Row;
 use super::pattern::{Pattern, Piece};
 use super::values;
 
-const DEFAULT_RESOURCES: Resources = Resources { cpus: Cpus(1), memory: Mebibytes(1024) };
+/// A task that names no `disk` may fill [`DEFAULT_DISK`]. Few do, so less is set aside for it.
+const DEFAULT_RESOURCES: Resources =
+    Resources { cpus: Cpus(1), memory: Mebibytes(1024), disk: Mebibytes(1024) };
 const DEFAULT_DISK: Mebibytes = Mebibytes(10 << 10);
 const DEFAULT_TIMEOUT: Duration = Duration::from_hours(1);
 
@@ -98,6 +100,7 @@ impl Recipe {
         let resources = Resources {
             cpus: filler.optional(&self.cpus)?.unwrap_or(DEFAULT_RESOURCES.cpus),
             memory: filler.optional(&self.memory)?.unwrap_or(DEFAULT_RESOURCES.memory),
+            disk: if self.disk.is_some() { task.disk } else { DEFAULT_RESOURCES.disk },
         };
         if task.text_bytes() > MAX_TASK_BYTES {
             return Err(too_large(place));

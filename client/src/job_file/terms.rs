@@ -1,6 +1,6 @@
 //! The settings that hold for the whole job.
 
-use bucket_layout::Terms;
+use bucket_layout::{Label, Labels, MAX_LABELS, Terms};
 
 use super::document::Document;
 use super::error::{InputError, quote};
@@ -26,6 +26,8 @@ pub(super) fn read(document: &Document<'_>) -> Result<Terms, InputError> {
         retries: document.whole_number("retries", 0..=MAX_RETRIES)?.unwrap_or(0),
         network: network(document)?,
         secrets: secrets(document)?,
+        requires: requires(document)?,
+        tier: document.get("tier").map(|tier| document.name("tier", tier)).transpose()?,
     })
 }
 
@@ -62,4 +64,21 @@ fn secrets(document: &Document<'_>) -> Result<Vec<String>, InputError> {
         }
     }
     Ok(names)
+}
+
+fn requires(document: &Document<'_>) -> Result<Labels, InputError> {
+    let mut labels = Labels::new();
+    for (key, place, value) in document.entries("requires")? {
+        let text = document.text(key, value)?;
+        let Ok(Label { key, value }) = format!("{key}={text}").parse() else {
+            let cause = format!("no worker can have the label {}", quote(&format!("{key}={text}")));
+            return Err(place.error(cause, "use 1 to 128 letters, digits and `._-/:` on each side"));
+        };
+        labels.insert(key, value);
+        if labels.len() > MAX_LABELS {
+            let cause = format!("`requires` names more than {MAX_LABELS} labels");
+            return Err(place.error(cause, "no worker can have that many; remove some"));
+        }
+    }
+    Ok(labels)
 }

@@ -53,9 +53,10 @@ fn every_setting_takes_placeholders() {
         files: [("/task/a.txt".into(), "p".into())].into(),
         timeout: Duration::from_millis(1500),
     };
+    let task_disk = task.disk;
     assert_eq!(
         read(job, row),
-        Ok(vec![(task, Resources { cpus: Cpus(2), memory: Mebibytes(256) })])
+        Ok(vec![(task, Resources { cpus: Cpus(2), memory: Mebibytes(256), disk: task_disk })])
     );
 }
 
@@ -65,7 +66,10 @@ fn a_count_numbers_its_tasks_and_the_rest_has_defaults() {
     let (last, resources) = &tasks[999];
     assert_eq!((tasks.len(), last.index, last.id.as_str()), (1000, 999, "999"));
     assert_eq!((last.timeout, last.disk), (Duration::from_secs(3600), Mebibytes(10 << 10)));
-    assert_eq!(*resources, Resources { cpus: Cpus(1), memory: Mebibytes(1024) });
+    assert_eq!(
+        *resources,
+        Resources { cpus: Cpus(1), memory: Mebibytes(1024), disk: Mebibytes(1024) }
+    );
 }
 
 #[test]
@@ -103,6 +107,7 @@ fn terms_hold_for_the_whole_job() {
     assert_eq!(
         terms(
             "tenant = 'evals'\npriority = -5\nmax_parallel = 1_000\nretries = 2\n\
+             tier = 'paid'\nrequires = { gpu = 'a100', spot = false }\n\
              secrets = ['KEY']\n[network]\nallow = ['example.org:443', '192.0.2.0/24']"
         ),
         Terms {
@@ -112,6 +117,8 @@ fn terms_hold_for_the_whole_job() {
             retries: 2,
             network: vec!["example.org:443".into(), "192.0.2.0/24".into()],
             secrets: vec!["KEY".into()],
+            requires: [("gpu".into(), "a100".into()), ("spot".into(), "false".into())].into(),
+            tier: Some(bucket_layout::Tier::Paid),
         }
     );
 }

@@ -44,6 +44,7 @@ pub(super) fn deal<'a>(
                     resources: group.resources,
                     histories: planned.histories.within(&open),
                     recalled: Ranges::default(),
+                    reason: Default::default(),
                     open,
                 };
                 log.assignments.insert(id, assignment);

@@ -14,13 +14,17 @@ type Jobs = BTreeMap<JobId, PlannedJob>;
 pub(super) fn admit_workers(plan: &mut Plan, inputs: &Inputs) {
     for (id, status) in &inputs.statuses {
         if let Some(log) = plan.logs.get_mut(id) {
-            log.capacity = status.capacity;
+            log.capacity = status.offer.capacity;
         } else if let Some(reading) = inputs.readings.get(id).filter(|it| it.end == End::Open) {
             // A log with a past that this plan does not know of missed a recovery.
             let is_fresh = status.next_segment == 0 && !status.holds_work;
             let standing = if is_fresh { Standing::Live } else { Standing::Sealing };
-            let log =
-                PlannedLog::new(status.worker.clone(), status.capacity, standing, reading.first);
+            let log = PlannedLog::new(
+                status.worker.clone(),
+                status.offer.capacity,
+                standing,
+                reading.first,
+            );
             plan.logs.insert(*id, log);
         }
     }

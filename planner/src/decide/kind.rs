@@ -50,7 +50,8 @@ pub(super) fn classes(plan: &Plan, inputs: &Inputs) -> Classes {
     let troubled: BTreeSet<_> = troubles
         .filter_map(|it| if let Trouble::Fetch { job, .. } = it { Some(*job) } else { None })
         .collect();
-    let caches: BTreeSet<_> = inputs.statuses.values().map(|status| status.cache_bytes).collect();
+    let caches: BTreeSet<_> =
+        inputs.statuses.values().map(|status| status.offer.cache_bytes).collect();
     let class = |PlannedJob { job, .. }: &PlannedJob| Class {
         terms: Terms {
             tenant: job.terms.tenant.clone(),

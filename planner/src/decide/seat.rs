@@ -50,8 +50,8 @@ impl<'a> Seat<'a> {
     pub(super) fn suits(&self, Kind { class, size }: Kind) -> bool {
         self.status.takes_work()
             && size.fits_in(self.capacity)
-            && class.cache_bytes <= self.status.cache_bytes
-            && self.status.secrets.lacks(&class.terms).is_none()
+            && class.cache_bytes <= self.status.offer.cache_bytes
+            && self.status.offer.secrets.lacks(&class.terms.tenant, &class.terms.secrets).is_none()
             && !class.troubled.is_some_and(|job| self.status.cannot_fetch(job))
     }
 

@@ -124,14 +124,15 @@ fn spread(limit: &Limit, demand: &Demand, mut budget: Resources, seats: &[Seat])
         // How many of each size it could run, were it not for this limit.
         let slots = |kind: Kind| match limit {
             Limit::Job(_) if kind.class.limits.len() > 1 => {
-                kind.size.slots_in(seat.allowed.of(&kind.class.limits[0]))
+                let quota = &kind.class.limits[0];
+                quota.cost(kind.size).slots_in(seat.allowed.of(quota))
             }
             _ => kind.size.slots_in(seat.capacity),
         };
         let kinds = demand.kinds.iter().copied().filter(|&it| seat.suits(it) && slots(it) > 0);
         let costs = kinds.clone().map(|kind| limit.cost(kind.size));
         let room = match limit {
-            Limit::Tenant(_) => seat.capacity,
+            Limit::Tenant(_) => limit.cost(seat.capacity),
             Limit::Job(_) => Limit::tasks(kinds.clone().map(slots).max()?),
         };
         let (large, small) = (costs.clone().reduce(Resources::most)?, costs.min()?);

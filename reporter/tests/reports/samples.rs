@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use arrow_array::RecordBatch;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bucket_layout::job::Outcome;
+use bucket_layout::offer::Offer;
 use bucket_layout::report::{Manifest, Origin, Status};
 use bucket_layout::store::Location;
-use bucket_layout::{Bucket, CellName, Cpus, Digest, Mebibytes, Resources};
+use bucket_layout::{Bucket, CellName, Digest, Resources};
 use bytes::Bytes;
 use holdfast_reporter::Row;
 use jiff::Timestamp;
@@ -86,9 +87,7 @@ pub(crate) fn status(log: u8) -> Status {
         heartbeat: 0,
         written_at: time(),
         stopped: false,
-        capacity: Resources { cpus: Cpus(8), memory: Mebibytes(4096) },
-        cache_bytes: 1 << 40,
-        secrets: Default::default(),
+        offer: Offer::plain(Resources::new(8, 4096)),
         shares: 0,
         revision: None,
         holds_work: false,

@@ -24,7 +24,7 @@ fn busy() -> Status {
         position,
         id: position.to_string(),
         history: History::default(),
-        resources: status(1).capacity,
+        resources: status(1).offer.capacity,
     };
     Status {
         next_segment: 3,

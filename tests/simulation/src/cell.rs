@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bucket_layout::head::Timing;
-use bucket_layout::{CellName, Cpus, Digest, Mebibytes, Resources};
+use bucket_layout::offer::Offer;
+use bucket_layout::{CellName, Digest, Resources};
 use client::Client;
 use futures::FutureExt;
 use tokio::task::{JoinHandle, LocalSet};
@@ -34,7 +35,7 @@ pub(crate) fn cell_name() -> CellName {
 }
 
 pub(crate) fn size(cpus: u32) -> Resources {
-    Resources { cpus: Cpus(cpus), memory: Mebibytes(1024 * cpus) }
+    Resources::new(cpus, 1024 * cpus)
 }
 
 /// What a cell is made of.
@@ -174,9 +175,7 @@ impl Cell {
         let config = worker_daemon::Config {
             cell: cell_name(),
             name: node.name.parse().unwrap(),
-            capacity,
-            secrets: Default::default(),
-            max_cache_bytes,
+            offer: Offer { cache_bytes: max_cache_bytes, ..Offer::plain(capacity) },
             max_spool_bytes,
             embedded_for: None,
         };

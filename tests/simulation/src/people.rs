@@ -77,6 +77,7 @@ async fn template(client: &Client, content: &str) -> Result<Template, Error> {
     let kernel = Kernel { release: "fake".into(), image: kernel, modules: kernel };
     Ok(Template {
         origin: content.into(),
+        arch: bucket_layout::Arch::HOST,
         kernel,
         layers,
         defaults: Default::default(),

@@ -33,7 +33,7 @@ pub(super) struct Outlook {
 
 impl Supply {
     pub(super) fn open(worker: &Worker) -> Self {
-        let cache = Cache::new(worker.config.max_cache_bytes);
+        let cache = Cache::new(worker.config.offer.cache_bytes);
         let mut this = Self { cache, setbacks: BTreeMap::new() };
         this.take_stock(worker);
         this

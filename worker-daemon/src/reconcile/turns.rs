@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use bucket_layout::job::Job;
 use bucket_layout::limit::{Amounts, Limit};
+use bucket_layout::offer::Misfit;
 use bucket_layout::plan::{MakeWay, Slice};
 use bucket_layout::{AssignmentId, JobId, Ranges, Resources, TenantName};
 use tokio::time::Instant;
@@ -59,8 +60,8 @@ impl Turns {
             let (job, resources) = (&sliced.job, assignment.resources);
             let waiting = &state.waiting(id, assignment) - &assignment.recalled;
             let is_ours = config.embedded_for.is_none_or(|only| only == job.id)
-                && resources.fits_in(config.capacity)
-                && config.secrets.lacks(&job.terms).is_none();
+                // Of a cache that is too small, the supply tells as of any failed fetch.
+                && matches!(config.offer.misfit(&job.needs(), resources), None | Some(Misfit::Cache));
             let is_wanted = !sliced.cancelled && !sliced.pause.is_on() && !waiting.is_empty();
             (is_ours && is_wanted).then(|| Queue {
                 assignment: id,
@@ -100,7 +101,7 @@ impl Turns {
         let is_troubled = |queue: &Queue| state.troubles.fetch.contains_key(&queue.job.id);
         self.note_contenders(queues.iter().filter(|queue| !is_troubled(queue)));
         let used = state.running().values().map(|running| running.task.resources).sum();
-        let free = config.capacity.minus(used);
+        let free = config.offer.capacity.minus(used);
         let mut allowed =
             ready.into_iter().filter(|(_, queue)| queue.held_by.is_none()).enumerate();
         let (place, (at, queue)) = allowed.find(|(_, (_, queue))| queue.resources.fits_in(free))?;
@@ -109,7 +110,7 @@ impl Turns {
         let own = coming.find(|queue| queue.held_by.is_none() && !is_troubled(queue));
         let own = own.map(|it| MakeWay { priority: it.job.terms.priority, size: it.resources });
         let urgent = own.into_iter().chain(state.slice()?.make_way).max_by_key(|it| it.priority);
-        let is_overtaking_too_much = place > 0 && self.overtaken_by >= config.capacity.cpus.0;
+        let is_overtaking_too_much = place > 0 && self.overtaken_by >= config.offer.capacity.cpus.0;
         if is_overtaking_too_much || self.makes_way(urgent, queue, free) {
             return None;
         }
@@ -132,7 +133,7 @@ impl Turns {
 
     fn charge(&mut self, config: &Config, state: &State, slice: &Slice) {
         let elapsed = std::mem::replace(&mut self.charged, Instant::now()).elapsed();
-        let Resources { cpus, memory } = config.capacity;
+        let Resources { cpus, memory, .. } = config.offer.capacity;
         let running = state.running().values().map(|running| {
             let size = running.task.resources;
             let share = |used: u32, all: u32| f64::from(used) / f64::from(all.max(1));

@@ -123,7 +123,14 @@ impl Build {
         // Ctrl-C also reaches the tools that do the work, so this ends soon and clears its scratch.
         block_in_place(|| templates::build_image(&source, &layer))?;
         let (origin, layers) = (self.from.clone(), vec![client.store_file(&layer).await?]);
-        Ok(Template { origin, kernel, layers, defaults: Defaults::default(), warm: None })
+        Ok(Template {
+            origin,
+            arch: bucket_layout::Arch::HOST,
+            kernel,
+            layers,
+            defaults: Defaults::default(),
+            warm: None,
+        })
     }
 
     /// The layer that a line adds. As under Docker, the same line on the same base is run once.

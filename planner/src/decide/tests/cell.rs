@@ -11,7 +11,7 @@ use bucket_layout::plan::{Assignment, Plan, PlannedJob, PlannedLog, Standing};
 use bucket_layout::request::Request;
 use bucket_layout::task_list::Writer;
 use bucket_layout::tenant::Tenants;
-use bucket_layout::{Blob, Cpus, Digest, JobId, Mebibytes, Resources, Task, Terms};
+use bucket_layout::{Arch, Blob, Digest, JobId, Resources, Task, Terms};
 use jiff::Timestamp;
 
 use super::worker::Worker;
@@ -26,7 +26,7 @@ const PATIENCE: usize = 500;
 
 /// So many CPUs, with a gibibyte for each.
 pub(crate) fn cpus(count: u32) -> Resources {
-    Resources { cpus: Cpus(count), memory: Mebibytes(1024 * count) }
+    Resources::new(count, 1024 * count)
 }
 
 /// Workers are known by their number, in the order that they joined.
@@ -258,6 +258,7 @@ impl Cell {
                 list.push(Task { index, ..Task::default() }, cpus(size)).unwrap();
             }
         }
+        let tasks = list.finish().unwrap();
         Arc::new(Job {
             id: self.id(),
             name: format!("job-{}", self.ids_drawn).parse().unwrap(),
@@ -268,7 +269,9 @@ impl Cell {
             cache_bytes: 1,
             terms: Terms::default(),
             retry_of: None,
-            tasks: list.finish().unwrap(),
+            arch: Arch::HOST,
+            positions: tasks.positions(),
+            tasks,
         })
     }
 

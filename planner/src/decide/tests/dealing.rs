@@ -30,7 +30,7 @@ fn shares_follow_the_size_of_workers() {
 #[test]
 fn a_worker_that_is_short_of_memory_counts_as_small() {
     let mut cell = Cell::of(&[8, 8]);
-    cell.workers[0].status.capacity.memory = cpus(2).memory;
+    cell.workers[0].status.offer.capacity.memory = cpus(2).memory;
     cell.submit(100);
     cell.tick();
     assert_eq!(cell.held(), [20, 80]);
@@ -158,7 +158,7 @@ fn a_worker_that_shrinks_gives_back_what_no_longer_fits() {
     let mut cell = Cell::of(&[4]);
     let job = cell.submit_mixed(&[(3, 1), (5, 4)]);
     cell.tick();
-    cell.workers[0].status.capacity = cpus(2);
+    cell.workers[0].status.offer.capacity = cpus(2);
     cell.settle();
     assert_eq!(cell.planned(&job).pool, Ranges::from(3..8));
 }

@@ -97,7 +97,7 @@ fn happen(event: Event, cell: &mut Cell, jobs: &mut Vec<Arc<Job>>) {
                 Deed::Obey => worker.obey(&cell.plan),
                 Deed::Finish(_) if !worker.is_up() => {}
                 Deed::Finish(each) => worker.end(Outcome::Failed, |it| it.position % each == 0),
-                Deed::Resize(size) => worker.status.capacity = cpus(size),
+                Deed::Resize(size) => worker.status.offer.capacity = cpus(size),
                 Deed::FallSilent => _ = worker.silent_for.get_or_insert_default(),
                 Deed::Bench => worker.status.troubles.push(Trouble::Benched(String::new())),
                 Deed::FailToFetch(job) => {

@@ -113,7 +113,7 @@ fn tasks_that_a_worker_brings_from_a_lost_log_earn_it_no_share() {
 #[test]
 fn a_job_goes_only_to_workers_whose_cache_holds_it() {
     let mut cell = Cell::of(&[1; 2]);
-    cell.workers[0].status.cache_bytes = 0;
+    cell.workers[0].status.offer.cache_bytes = 0;
     cell.submit(9);
     cell.settle();
     assert_eq!(cell.held(), [0, 9]);
@@ -171,7 +171,7 @@ fn the_later_of_a_pause_and_a_resume_counts_in_whatever_order_they_arrive() {
 fn a_job_goes_only_to_workers_that_grant_its_tenant_its_secrets() {
     let mut cell = Cell::of(&[1; 3]);
     for (worker, tenant) in [(0, "b"), (1, "a")] {
-        let grants = &mut cell.workers[worker].status.secrets.0;
+        let grants = &mut cell.workers[worker].status.offer.secrets.0;
         grants.insert(tenant.parse().unwrap(), ["TOKEN".to_owned()].into());
     }
     cell.submit_on(Terms { secrets: vec!["TOKEN".to_owned()], ..of("a") }, &[(9, 1)]);

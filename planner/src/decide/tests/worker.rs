@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bucket_layout::job::{Job, Outcome};
 use bucket_layout::limit::Limit;
+use bucket_layout::offer::Offer;
 use bucket_layout::plan::{Assignment, Plan, PlannedJob};
 use bucket_layout::report::{Manifest, RunningTask, Settlement, Status, Trouble};
 use bucket_layout::{AssignmentId, LogId, Ranges, Resources};
@@ -27,9 +28,7 @@ impl Worker {
             heartbeat: 0,
             written_at: Timestamp::UNIX_EPOCH,
             stopped: false,
-            capacity,
-            cache_bytes: 1 << 40,
-            secrets: Default::default(),
+            offer: Offer::plain(capacity),
             shares: 0,
             revision: None,
             holds_work: false,
@@ -72,13 +71,12 @@ impl Worker {
         };
         self.is_up()
             && !pause.is_on()
-            && job.cache_bytes <= self.status.cache_bytes
             && Limit::on(job, &plan.tenants).all(is_within)
-            && self.status.secrets.lacks(&job.terms).is_none()
+            && self.status.offer.misfit(&job.needs(), assignment.resources).is_none()
             && log.make_way.is_none_or(|it| it.priority <= job.terms.priority)
             && self.status.takes_work()
             && !self.status.cannot_fetch(assignment.job)
-            && assignment.resources.fits_in(self.status.capacity.minus(self.status.used()))
+            && assignment.resources.fits_in(self.status.offer.capacity.minus(self.status.used()))
     }
 
     /// Stops what is cancelled, gives back what is recalled, and starts what fits.

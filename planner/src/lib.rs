@@ -14,6 +14,7 @@ mod decide;
 mod inbox;
 mod inputs;
 mod lease;
+pub mod placement;
 mod read_logs;
 mod recover;
 mod silence;

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bucket_layout::Surroundings;
 use bucket_layout::job::Job;
 use bucket_layout::template::{Kernel, Template};
+use bucket_layout::{Arch, Surroundings};
 use client::{Client, Draft, Follower, Import, Source, Step};
 use indicatif::{ProgressBar, ProgressStyle};
 use templates::{ImageSource, KernelSource};
@@ -29,10 +29,10 @@ pub(crate) struct KernelChoice {
 }
 
 impl KernelChoice {
-    pub(crate) async fn store(&self, client: &Client) -> Result<Kernel, Failure> {
+    pub(crate) async fn store(&self, client: &Client, arch: Arch) -> Result<Kernel, Failure> {
         let source = self.kernel.clone().map_or(KernelSource::Distribution, KernelSource::Path);
         let cache = folders::kernels()?;
-        let files = block_in_place(|| templates::prepare_kernel(&source, &cache))?;
+        let files = block_in_place(|| templates::prepare_kernel(&source, arch, &cache))?;
         Ok(client.store_kernel(files).await?)
     }
 }
@@ -47,8 +47,8 @@ pub(crate) async fn pin(draft: &Draft, folder: &Path) -> Result<(Vec<String>, Im
     let sources = sources
         .collect::<Result<_, _>>()
         .map_err(|error| Failure::bad_input(format_args!("{}: {error}", draft.source_location)))?;
-    let meter = Meter::new();
-    let import = Import::pin(sources, &Surroundings::real(), |step| meter.show(step)).await?;
+    let (arch, meter) = (draft.image_arch(), Meter::new());
+    let import = Import::pin(sources, arch, &Surroundings::real(), |step| meter.show(step)).await?;
     for (name, defaults) in names.iter().zip(import.defaults()) {
         draft.check_command(Some(name), &defaults)?;
     }
@@ -92,9 +92,9 @@ pub(crate) async fn complete(
     if let Source::Template(_) = draft.source {
         return Ok(());
     }
-    let (names, import) = pin(draft, folder).await?;
+    let (arch, (names, import)) = (draft.image_arch(), pin(draft, folder).await?);
     if let (Source::Images(catalogue), false) = (&mut draft.source, names.is_empty()) {
-        let templates = store(client, import, &kernel.store(client).await?).await?;
+        let templates = store(client, import, &kernel.store(client, arch).await?).await?;
         catalogue.images.extend(names.into_iter().zip(templates.into_iter().map(Arc::new)));
     }
     Ok(())

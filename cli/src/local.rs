@@ -4,8 +4,8 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bucket_layout::SandboxId;
-use client::Client;
+use bucket_layout::{Arch, SandboxId};
+use client::{Client, Draft};
 use sandbox::{Collect, MAX_OUTPUT_BYTES};
 use tempfile::TempDir;
 use tokio::time::timeout;
@@ -19,6 +19,22 @@ use crate::streams::Streams;
 
 /// Between two looks at what the task has printed.
 const PRINT_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Refuses a draft whose tasks this machine could not boot.
+pub(crate) async fn check_draft(client: &Client, draft: &Draft) -> Result<(), Failure> {
+    check_arch(client.template_of(draft).await?.map_or(draft.image_arch(), |it| it.arch))
+}
+
+pub(crate) fn check_arch(arch: Arch) -> Result<(), Failure> {
+    if arch == Arch::HOST {
+        return Ok(());
+    }
+    Err(Failure::bad_input(format_args!(
+        "the job is for {arch}, and this machine is {}\n\
+         help: run it on an {arch} machine, or `holdfast submit` it to a cell with {arch} workers",
+        Arch::HOST
+    )))
+}
 
 /// Its VMs and all their files go with it.
 pub(crate) struct Local {
@@ -43,6 +59,7 @@ impl Local {
         mut streams: Streams,
         then: impl FnOnce(Result<Exit, RunError>) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
+        check_arch(launch.template.arch)?;
         for &part in launch.parts() {
             self.sandboxes.fetch(part, &self.client.bucket).await.map_err(Failure::unable)?;
         }

@@ -11,7 +11,7 @@ use bucket_layout::part::Part;
 use bucket_layout::task_list::{ChunkIndex, Section, TaskList, WriteError, Writer};
 use bucket_layout::template::{Catalogue, Defaults, MAX_IMAGES};
 use bucket_layout::{
-    Blob, Digest, JobId, JobName, Mebibytes, Record, Resources, Task, TemplateName, Terms,
+    Arch, Blob, Digest, JobId, JobName, Mebibytes, Record, Resources, Task, TemplateName, Terms,
 };
 use tempfile::{NamedTempFile, TempPath};
 
@@ -27,6 +27,8 @@ pub struct Draft {
     pub source: Source,
     /// Where that was written, for errors.
     pub source_location: String,
+    /// The architecture that was asked for, if one was.
+    pub arch: Option<Arch>,
     /// Its tasks.
     pub tasks: TaskList,
     /// What holds for all of them.
@@ -72,6 +74,7 @@ impl Draft {
             .map(|task| Ok(task.inspect(|(task, _)| disk = disk.min(task.disk))?));
         let mut draft = Self::new(file.name().clone(), source, file.terms().clone(), tasks)?;
         draft.source_location = file.template_location();
+        draft.arch = file.arch();
         if !file.inputs().is_empty() {
             draft.inputs = Some(pack_inputs(file, disk, scratch()?.as_ref())?);
         }
@@ -111,6 +114,21 @@ impl Draft {
         self.needs.keys().flatten().map(String::as_str).collect()
     }
 
+    /// The architecture for which those images are imported.
+    pub fn image_arch(&self) -> Arch {
+        self.arch.unwrap_or(Arch::HOST)
+    }
+
+    /// Refuses a template that is not for the architecture that was asked for.
+    pub(crate) fn check_arch(&self, name: &TemplateName, built_for: Arch) -> Result<(), Error> {
+        let Some(arch) = self.arch.filter(|&arch| arch != built_for) else { return Ok(()) };
+        Err(Error::Input(format!(
+            "{}: template {name} is for {built_for}, and `arch` is {arch}\n\
+             help: remove `arch`, or name a template that was built with `--arch {arch}`",
+            self.source_location
+        )))
+    }
+
     /// Refuses an image, or the template, that would leave some task with nothing to run.
     pub fn check_command(&self, image: Option<&str>, defaults: &Defaults) -> Result<(), Error> {
         let task = self.needs.get(&image.map(str::to_owned)).into_iter().flatten().next();
@@ -137,6 +155,9 @@ impl Draft {
             _ if existing.tasks.content != self.tasks.content => "other tasks".to_owned(),
             Templates::Named { name, template: theirs } if Some(theirs.digest()) != template => {
                 format!("another build of template {name}")
+            }
+            Templates::Images(_) if existing.arch != self.image_arch() => {
+                format!("images for {}", existing.arch)
             }
             _ if existing.inputs.as_ref().map(|it| (it.part.id, &it.places)) != inputs => {
                 "other inputs".to_owned()
@@ -186,7 +207,18 @@ impl Drafter {
         let Self { name, file, writer, needs } = self;
         let tasks = writer.finish().map_err(|error| explain(&name, error))?;
         let (source_location, inputs, retry_of) = (format!("job {name}"), None, None);
-        Ok(Draft { name, source, source_location, tasks, terms, needs, inputs, retry_of, file })
+        Ok(Draft {
+            name,
+            source,
+            source_location,
+            arch: None,
+            tasks,
+            terms,
+            needs,
+            inputs,
+            retry_of,
+            file,
+        })
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use bucket_layout::part::Part;
 use bucket_layout::template::{Defaults, Kernel, Template};
-use bucket_layout::{Digest, Surroundings};
+use bucket_layout::{Arch, Digest, Surroundings};
 use futures::{StreamExt, TryStreamExt, stream};
 use tempfile::NamedTempFile;
 use templates::{Image, ImageSource, Importer, KernelFiles};
@@ -25,6 +25,7 @@ const CONCURRENT_LAYERS: usize = 4;
 /// Images that are pinned, and whose layers may not be stored yet.
 pub struct Import {
     importer: Arc<Importer>,
+    arch: Arch,
     images: Vec<(ImageSource, Arc<Image>)>,
 }
 
@@ -49,9 +50,10 @@ impl Client {
 }
 
 impl Import {
-    /// Asks, once, what each source names now.
+    /// Asks, once, what each source names now on `arch`.
     pub async fn pin(
         sources: Vec<ImageSource>,
+        arch: Arch,
         surroundings: &Surroundings,
         tell: impl Fn(Step),
     ) -> Result<Self, Error> {
@@ -59,14 +61,15 @@ impl Import {
             (Arc::new(surroundings.compute(Importer::new).await?), sources.len());
         let resolve = |source: ImageSource| {
             let importer = importer.clone();
-            surroundings.compute(move || importer.resolve(&source).map(|it| (source, it.into())))
+            surroundings
+                .compute(move || importer.resolve(&source, arch).map(|it| (source, it.into())))
         };
         let resolved = stream::iter(sources).map(resolve).buffered(CONCURRENT_MANIFESTS);
         let images = resolved.zip(stream::iter(1..)).map(|(image, done)| {
             tell(Step { what: "images", done, total });
             image
         });
-        Ok(Self { images: images.try_collect().await?, importer })
+        Ok(Self { images: images.try_collect().await?, importer, arch })
     }
 
     /// The digest that each source was pinned to, in their order.
@@ -112,7 +115,7 @@ impl Import {
 
         let template = |((source, image), defaults): (&(ImageSource, Arc<Image>), _)| Template {
             origin: pinned(source, image),
-            arch: bucket_layout::Arch::HOST,
+            arch: self.arch,
             kernel: kernel.clone(),
             layers: image.layers.iter().map(|layer| parts[&*layer.id]).collect(),
             defaults,

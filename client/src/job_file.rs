@@ -17,7 +17,7 @@ mod values;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bucket_layout::{JobName, Resources, Task, TemplateName, Terms};
+use bucket_layout::{Arch, JobName, Resources, Task, TemplateName, Terms};
 
 use self::error::Place;
 pub use self::error::{InputError, closest};
@@ -43,6 +43,7 @@ pub struct JobFile {
     name: JobName,
     template: Option<TemplateName>,
     template_place: Place,
+    arch: Option<Arch>,
     folder: PathBuf,
     source: Source,
     recipe: Arc<Recipe>,
@@ -70,6 +71,11 @@ impl JobFile {
     /// Where the template or the image is named, such as `eval.toml, line 2`.
     pub fn template_location(&self) -> String {
         self.template_place.to_string()
+    }
+
+    /// The architecture that it asks for, if it does.
+    pub fn arch(&self) -> Option<Arch> {
+        self.arch
     }
 
     /// The folder that the file's paths are relative to.

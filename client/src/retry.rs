@@ -69,6 +69,7 @@ impl Client {
         let mut draft = drafter.finish(source, job.terms.clone())?;
         let images: BTreeSet<_> = draft.images().into_iter().map(str::to_owned).collect();
         if let Source::Images(catalogue) = &mut draft.source {
+            draft.arch = Some(job.arch);
             catalogue.images.retain(|image, _| images.contains(image));
         }
         let inputs = job.inputs.clone();

@@ -78,6 +78,7 @@ impl Client {
     pub async fn template_of(&self, draft: &Draft) -> Result<Option<Arc<Template>>, Error> {
         let Source::Template(name) = &draft.source else { return Ok(None) };
         let template = self.template(name, &draft.source_location).await?.template;
+        draft.check_arch(name, template.arch)?;
         draft.check_command(None, &template.defaults).map(|()| Some(template))
     }
 

@@ -16,6 +16,7 @@ mod registry;
 mod spool;
 mod tarball;
 
+pub use bucket_layout::Arch;
 pub use error::{Error, Result};
 pub use image::{Source, build_image, pack_inputs, pack_layer_tar};
 pub use kernel::{

@@ -1,12 +1,12 @@
 //! Kernels in the forms that distributions ship, in miniature. The sandbox's tests boot a real one.
 
 use std::fs::{self, File};
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::thread;
 
-use holdfast_templates::{KernelFiles, KernelSource, Result, cached_kernel, prepare_kernel};
+use holdfast_templates::{Arch, KernelFiles, KernelSource, Result, cached_kernel, prepare_kernel};
+use rig::oci::gzip;
 use tempfile::{TempDir, tempdir};
 
 const RELEASE: &str = "6.8.0-1-test";
@@ -25,6 +25,18 @@ fn bz_image(payload: &[u8]) -> Vec<u8> {
     [&setup, payload, b"the decompressor"].concat()
 }
 
+/// An arm64 kernel. The usual flags say: little-endian, pages of 4 KiB, and placed anywhere.
+fn arm64_image(flags: u8) -> Vec<u8> {
+    let banner = format!("Linux version {RELEASE} (builder)\0");
+    [b"MZ", &[0; 22][..], &[flags], &[0; 31], b"ARM\x64", banner.as_bytes()].concat()
+}
+const USUAL_FLAGS: u8 = 0b1010;
+
+fn zboot_image(payload: &[u8]) -> Vec<u8> {
+    let (start, length) = (64u32.to_le_bytes(), (payload.len() as u32).to_le_bytes());
+    [b"MZ\0\0zimg", &start[..], &length, &[0; 48], payload, b"the decompressor"].concat()
+}
+
 fn zstd(bytes: &[u8]) -> Vec<u8> {
     zstd::encode_all(bytes, 1).expect("compress")
 }
@@ -34,11 +46,11 @@ fn xz(bytes: &[u8]) -> Vec<u8> {
 }
 
 /// An installed kernel with four drivers built in, and the rest as modules.
-struct Installed(TempDir);
+struct Installed(TempDir, Arch);
 
 impl Installed {
-    fn new() -> Self {
-        let kernel = Self(tempdir().expect("make a folder"));
+    fn new(arch: Arch) -> Self {
+        let kernel = Self(tempdir().expect("make a folder"), arch);
         kernel.write(&kernel.image(), &elf(PVH_NOTE));
         let builtin = "kernel/virtio_mmio.ko\nkernel/virtio-console.ko\n\
                        kernel/fs/overlay.ko\nkernel/fs/ext4.ko\n";
@@ -76,7 +88,7 @@ impl Installed {
     }
 
     fn prepare(&self, path: &Path) -> Result<KernelFiles> {
-        prepare_kernel(&KernelSource::Path(path.into()), &self.path("cache"))
+        prepare_kernel(&KernelSource::Path(path.into()), self.1, &self.path("cache"))
     }
 
     /// Packs the folder `part` as `linux-PART-RELEASE`.
@@ -100,7 +112,7 @@ impl Installed {
 
 #[test]
 fn modules_come_uncompressed_and_after_what_they_need() {
-    let kernel = Installed::new();
+    let kernel = Installed::new(Arch::Amd64);
     let files = kernel.prepare(&kernel.image()).unwrap();
     assert_eq!(files.release, RELEASE);
 
@@ -129,24 +141,52 @@ fn modules_come_uncompressed_and_after_what_they_need() {
 
 #[test]
 fn every_compression_gives_the_same_kernel() {
-    let kernel = Installed::new();
+    let kernel = Installed::new(Arch::Amd64);
     let elf = elf(PVH_NOTE);
     let size = (elf.len() as u32).to_le_bytes();
-    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    gzip.write_all(&elf).unwrap();
     let block = lz4_flex::compress(&elf);
     let lz4 = [&b"\x02\x21\x4c\x18"[..], &(block.len() as u32).to_le_bytes(), &block].concat();
 
     let sized = [zstd(&elf), xz(&elf), lz4].map(|stream| [&stream[..], &size].concat());
-    for payload in sized.into_iter().chain([gzip.finish().unwrap()]) {
+    for payload in sized.into_iter().chain([gzip(&elf)]) {
         kernel.write(&kernel.image(), &bz_image(&payload));
         assert_eq!(fs::read(kernel.prepare(&kernel.image()).unwrap().kernel).unwrap(), elf);
     }
 }
 
 #[test]
+fn every_form_of_an_arm64_kernel_gives_the_plain_image() {
+    let (kernel, image) = (Installed::new(Arch::Arm64), arm64_image(USUAL_FLAGS));
+    let zboot = [gzip(&image), zstd(&image)].map(|payload| zboot_image(&payload));
+    for form in [image.clone(), gzip(&image), gzip(&zboot[1])].into_iter().chain(zboot) {
+        kernel.write(&kernel.image(), &form);
+        assert_eq!(fs::read(kernel.prepare(&kernel.image()).unwrap().kernel).unwrap(), image);
+    }
+    for (content, cause) in [
+        (arm64_image(0b1110), "CONFIG_ARM64_4K_PAGES"),
+        (arm64_image(0b1011), "little-endian"),
+        (zboot_image(&gzip(&image))[..70].to_vec(), "not a Linux kernel that boots on arm64"),
+    ] {
+        kernel.write(&kernel.image(), &content);
+        kernel.assert_refused(&kernel.image(), cause);
+    }
+}
+
+#[test]
+fn a_kernel_of_the_other_architecture_is_refused_even_if_it_is_in_the_cache() {
+    let mut kernel = Installed::new(Arch::Amd64);
+    let package = kernel.package("image");
+    kernel.prepare(&package).unwrap();
+    kernel.write(&kernel.image(), &arm64_image(USUAL_FLAGS));
+    kernel.assert_refused(&kernel.image(), "is a kernel for arm64, not for amd64");
+
+    kernel.1 = Arch::Arm64;
+    kernel.assert_refused(&package, "is a kernel for amd64, not for arm64");
+}
+
+#[test]
 fn a_package_finds_the_package_of_its_modules() {
-    let kernel = Installed::new();
+    let kernel = Installed::new(Arch::Amd64);
     let expected = fs::read(kernel.prepare(&kernel.image()).unwrap().modules).unwrap();
     fs::create_dir(kernel.path("modules")).unwrap();
     fs::rename(kernel.path("image/lib"), kernel.path("modules/lib")).unwrap();
@@ -160,7 +200,7 @@ fn a_package_finds_the_package_of_its_modules() {
 
 #[test]
 fn builders_share_a_cache_and_mend_it() {
-    let kernel = Installed::new();
+    let kernel = Installed::new(Arch::Amd64);
     let package = kernel.package("image");
     let all = thread::scope(|scope| {
         [(); 8]
@@ -168,7 +208,11 @@ fn builders_share_a_cache_and_mend_it() {
             .map(|t| t.join().unwrap().unwrap())
     });
     assert!(all.iter().all(|files| *files == all[0]));
-    assert_eq!(cached_kernel(&kernel.path("cache")), None, "that is for the distribution's");
+    assert_eq!(
+        cached_kernel(kernel.1, &kernel.path("cache")),
+        None,
+        "that is for the distribution's"
+    );
 
     fs::remove_file(&all[0].kernel).unwrap();
     assert_eq!(fs::read(kernel.prepare(&package).unwrap().kernel).unwrap(), elf(PVH_NOTE));
@@ -176,7 +220,7 @@ fn builders_share_a_cache_and_mend_it() {
 
 #[test]
 fn a_kernel_that_cannot_run_a_sandbox_is_refused_with_the_reason() {
-    let kernel = Installed::new();
+    let kernel = Installed::new(Arch::Amd64);
     let image = kernel.image();
     fs::remove_file(kernel.module("kernel/libcrc32c.ko")).unwrap();
     kernel.assert_refused(&image, "erofs needs libcrc32c");
@@ -185,8 +229,11 @@ fn a_kernel_that_cannot_run_a_sandbox_is_refused_with_the_reason() {
 
     for (content, cause) in [
         (elf(b""), "CONFIG_PVH"),
-        (bz_image(&zstd(&elf(PVH_NOTE)))[..1030].to_vec(), "not an x86-64 Linux kernel"),
-        (Vec::new(), "not an x86-64 Linux kernel"),
+        (
+            bz_image(&zstd(&elf(PVH_NOTE)))[..1030].to_vec(),
+            "not a Linux kernel that boots on amd64",
+        ),
+        (Vec::new(), "not a Linux kernel that boots on amd64"),
         (b"!<arch>\ncut short".to_vec(), "dpkg-deb failed"),
     ] {
         kernel.write(&image, &content);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bucket_layout::store::probe;
 use bucket_layout::template::Template;
-use bucket_layout::{BucketError, Resources, Surroundings, Task, TemplateName, Terms, keys};
+use bucket_layout::{Arch, BucketError, Resources, Surroundings, Task, TemplateName, Terms, keys};
 use client::Client;
 use sandbox::{Collect, Qemu, Safeguard, Weakness};
 use serde::Serialize;
@@ -97,10 +97,10 @@ fn agent() -> Result<Found, Failure> {
 }
 
 fn kernel() -> Result<Found, Failure> {
-    if let Some(kernel) = templates::cached_kernel(&folders::kernels()?) {
+    if let Some(kernel) = templates::cached_kernel(Arch::HOST, &folders::kernels()?) {
         return Ok((State::Ok, format!("new templates get {}", kernel.release)));
     }
-    Ok(match templates::distribution_kernel_package() {
+    Ok(match templates::distribution_kernel_package(Arch::HOST) {
         Ok(package) => (State::Ok, format!("the first `template build` downloads {package}")),
         Err(error) => (State::Warning, error.to_string()),
     })
@@ -129,12 +129,21 @@ async fn bucket(globals: &Globals) -> Result<Found, Failure> {
     Ok((State::Ok, format!("{bucket} honours conditional writes{remark}")))
 }
 
-/// Boots the bucket's smallest template, as a worker would. Only that proves anything.
+/// Boots the bucket's smallest template for this machine, as a worker would. Only that proves anything.
 async fn acceleration(globals: &Globals) -> Result<Found, Failure> {
     let Some((client, name, template)) = smallest_template(globals).await else {
         return Ok(match File::options().read(true).write(true).open("/dev/kvm") {
-            Ok(_) => (State::Warning, "/dev/kvm opens, but only a boot proves it\nhelp: build a template, and run this again".to_owned()),
-            Err(error) => (State::Warning, format!("cannot open /dev/kvm ({error}), so VMs are emulated\nhelp: {ENABLE_KVM}")),
+            Ok(_) => (
+                State::Warning,
+                format!(
+                    "/dev/kvm opens, but only a boot proves it\nhelp: build a template for {}, and run this again",
+                    Arch::HOST
+                ),
+            ),
+            Err(error) => (
+                State::Warning,
+                format!("cannot open /dev/kvm ({error}), so VMs are emulated\nhelp: {ENABLE_KVM}"),
+            ),
         });
     };
     // That the guest finds no such program shows that it booted, whatever the image holds.
@@ -162,6 +171,7 @@ async fn acceleration(globals: &Globals) -> Result<Found, Failure> {
 async fn smallest_template(globals: &Globals) -> Option<(Client, TemplateName, Template)> {
     let client = globals.client().await.ok()?;
     let templates = client.templates().await.ok()?;
-    let (name, smallest) = templates.into_iter().min_by_key(|(_, build)| build.template.bytes())?;
+    let native = templates.into_iter().filter(|(_, build)| build.template.arch == Arch::HOST);
+    let (name, smallest) = native.min_by_key(|(_, build)| build.template.bytes())?;
     Some((client, name, Template { warm: None, ..Template::clone(&smallest.template) }))
 }

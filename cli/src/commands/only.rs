@@ -14,7 +14,7 @@ use super::download;
 use super::submit::Submit;
 use crate::connect::Globals;
 use crate::failure::{Exit, Failure, Outcome};
-use crate::local::Local;
+use crate::local::{self, Local};
 use crate::machine::Machine;
 use crate::output;
 use crate::streams::{Sink, Streams};
@@ -43,6 +43,7 @@ impl Only {
         machine: &Machine,
     ) -> Outcome {
         machine.check(&draft)?;
+        local::check_draft(client, &draft).await?;
         let local = Local::open(client, machine)?;
         if let (Source::Images(catalogue), Some(job)) =
             (&mut draft.source, submitted(client, file).await)

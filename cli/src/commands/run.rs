@@ -13,7 +13,7 @@ use crate::connect::Globals;
 use crate::embedded::Seat;
 use crate::failure::{Exit, Failure, Outcome};
 use crate::machine::Machine;
-use crate::{folders, output, signals};
+use crate::{folders, local, output, signals};
 
 /// That a cell has no planner or worker is not worth a warning while its own are starting.
 const START_UP: Duration = Duration::from_secs(3);
@@ -81,6 +81,7 @@ impl Here {
         };
         if embedded.is_some() {
             self.machine.check(&draft)?;
+            local::check_draft(client, &draft).await?;
         } else if self.machine.grants_secrets()
             && !is_over
             && !seat.as_ref().is_some_and(Seat::is_taken)
@@ -126,6 +127,7 @@ impl Here {
                 biased;
                 progress = &mut waiting => progress,
                 embedded = seat.take() => {
+                    local::check_arch(job.arch)?;
                     output::note("running the rest of the job here");
                     embedded?.serve(job.id, until_indexed(client, job, waiting)).await?
                 }

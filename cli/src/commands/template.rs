@@ -63,7 +63,7 @@ async fn list(globals: &Globals) -> Result<(), Failure> {
     if templates.is_empty() {
         output::note("no templates yet; make one with `holdfast template build`");
     }
-    let mut table = Table::new(["TEMPLATE", "SIZE", "BUILT", "DIGEST", "FROM"]);
+    let mut table = Table::new(["TEMPLATE", "ARCH", "SIZE", "BUILT", "DIGEST", "FROM"]);
     for (name, build @ Build { template, built_at }) in
         templates.iter().map(|(name, it)| (name, it))
     {
@@ -74,6 +74,7 @@ async fn list(globals: &Globals) -> Result<(), Failure> {
             let (built, digest) = (format!("{built_at:.0}"), format!("{digest:.12}"));
             table.push([
                 name.to_string(),
+                template.arch.to_string(),
                 size.to_string(),
                 built,
                 digest,
@@ -94,6 +95,7 @@ fn describe(name: &TemplateName, Build { template, built_at }: &Build) -> Value 
         "template": name,
         "template_digest": template.digest(),
         "from": template.origin,
+        "arch": template.arch,
         "built_at": built_at,
         "image_bytes": template.bytes(),
         "layers": layers.collect::<Vec<_>>(),
@@ -114,6 +116,7 @@ fn show(name: &TemplateName, Build { template, built_at }: &Build) -> Result<(),
     let facts = [
         ("template", Some(name.to_string())),
         ("from", Some(template.origin.clone())),
+        ("arch", Some(template.arch.to_string())),
         ("built", Some(format!("{built_at:.0}"))),
         ("digest", Some(template.digest().to_string())),
         ("size", Some(format!("{size} in {}", output::count(layers, "layer")))),

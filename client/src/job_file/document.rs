@@ -20,7 +20,8 @@ const MAX_FILE_BYTES: usize = MAX_TASK_BYTES;
 
 #[rustfmt::skip]
 const KEYS: &[&str] = & [
-    "name", "template", "image", "tasks", "count", "id", "command", "entrypoint", "workdir", "user",
+    "name", "template", "image", "arch",
+    "tasks", "count", "id", "command", "entrypoint", "workdir", "user",
     "stdin", "env", "files", "inputs", "outputs", "cpus", "memory", "disk", "timeout", "retries",
     "network", "secrets", "tenant", "priority", "max_parallel",
     "requires", "tier",

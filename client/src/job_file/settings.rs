@@ -35,6 +35,7 @@ pub(super) fn load(path: &Path, overrides: &Overrides) -> Result<JobFile, InputE
         name,
         template,
         template_place,
+        arch: document.get("arch").map(|arch| document.name("arch", arch)).transpose()?,
         folder: folder.unwrap_or(Path::new(".")).to_owned(),
         source: match &overrides.tasks {
             Some(path) => Source::List { path: path.clone(), named_at: None },

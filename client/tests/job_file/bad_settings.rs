@@ -34,6 +34,7 @@ fn a_bad_job_file_is_refused_at_its_line() {
         ("timeout = 60", 5, "with a unit"),
         ("timeout = '0s'", 5, "no time"),
         ("timeout = '366d'", 5, "365 days"),
+        ("arch = 'riscv64'", 5, "write amd64 or arm64"),
         ("image = 'python'", 5, "both `template` and `image`"),
         ("entrypoint = 'sh -c'", 5, "takes a list"),
         ("workdir = 'work'", 5, "not absolute"),

@@ -12,9 +12,9 @@ use tempfile::TempDir;
 use super::folder;
 use super::node::{Attributes, Kind};
 use super::tree::Tree;
-use crate::apt::{self, Distribution};
+use crate::apt::{self, Distribution, Lists};
 use crate::error::IoContext;
-use crate::{Error, Result, program};
+use crate::{Arch, Error, Result, program};
 
 /// A shell and the everyday commands, which packages use without depending on them.
 const BASE_PACKAGES: [&str; 4] = ["coreutils", "dash", "grep", "sed"];
@@ -23,6 +23,8 @@ const BASE_PACKAGES: [&str; 4] = ["coreutils", "dash", "grep", "sed"];
 const MAX_PACKAGES: usize = 1_000;
 /// The longest name in Debian has about 75.
 const MAX_PACKAGE_NAME_BYTES: usize = 100;
+
+const PYTHON: &str = "usr/bin/python3";
 
 /// What mmdebstrap leaves that describes the host or the download, not the packages.
 const HOST_TRACES: [&str; 8] = [
@@ -73,19 +75,26 @@ pub(super) fn check_names(packages: &[String]) -> Result<()> {
 }
 
 /// Returns the folder that holds the files' content.
-pub(super) fn install(packages: &[String], tree: &mut Tree) -> Result<TempDir> {
+pub(super) fn install(packages: &[String], arch: Arch, tree: &mut Tree) -> Result<TempDir> {
     check_names(packages)?;
     // Not beside the image: mmdebstrap writes this path into apt's configuration unquoted.
     let scratch = tempfile::tempdir().writing(&std::env::temp_dir())?;
     let root = scratch.path().join("root");
-    unpack(packages, &root)?;
-    compile_python(&root)?;
+    unpack(packages, arch, &root)?;
+    if fs::symlink_metadata(root.join(PYTHON)).is_ok() {
+        // Compiled Python is the same everywhere, so a Python that runs here can stand in.
+        let native = if arch == Arch::HOST { root.clone() } else { scratch.path().join("native") };
+        if native != root {
+            unpack(&["python3".to_owned()], Arch::HOST, &native)?;
+        }
+        compile_python(&root, &native)?;
+    }
     let traces = HOST_TRACES.map(|trace| root.join(trace));
     folder::add_root(&root, tree, &traces.each_ref().map(|trace| trace.as_path()))?;
     complete(tree).map(|()| scratch)
 }
 
-fn unpack(packages: &[String], root: &Path) -> Result<()> {
+fn unpack(packages: &[String], arch: Arch, root: &Path) -> Result<()> {
     let distribution = Distribution::of_host().ok_or_else(|| {
         Error::host(
             "debian: needs a machine that runs Debian or Ubuntu",
@@ -95,19 +104,20 @@ fn unpack(packages: &[String], root: &Path) -> Result<()> {
     let mut command = program::find("mmdebstrap", "mmdebstrap")?;
     // Only chrootless works for every ordinary user, and mmdebstrap objects to it for root.
     let mode = if rustix::process::geteuid().is_root() { "root" } else { "chrootless" };
-    command.args(["--variant=extract", "--mode", mode]);
+    command.args(["--variant=extract", "--mode", mode, &format!("--architectures={arch}")]);
     command.arg(format!("--include={},{}", BASE_PACKAGES.join(","), packages.join(",")));
-    command.arg(&distribution.codename).arg(root).args(apt::sources()?);
+    command.arg(&distribution.codename).arg(root).args(apt::sources(arch)?);
     for scheme in ["http", "https"] {
         command.envs(apt::proxy(scheme).map(|proxy| (format!("{scheme}_proxy"), proxy)));
     }
     tracing::info!("fetching {} from {}", packages.join(", "), distribution.codename);
     let help = "check the package names, and that the mirror can be reached";
     let Err(failure) = program::run(&mut command, help) else { return Ok(()) };
+    let lists = Lists::of(arch)?;
     for package in packages {
-        if !apt::offers(package)? {
+        if !lists.offers(package)? {
             return Err(Error::input(
-                format!("{} has no package {package}", distribution.codename),
+                format!("{} has no package {package} for {arch}", distribution.codename),
                 format!(
                     "look for its name with `apt-cache search`; \
                      for Docker's image of Debian, write docker://debian:{package}"
@@ -118,14 +128,14 @@ fn unpack(packages: &[String], root: &Path) -> Result<()> {
     Err(failure)
 }
 
-/// Compiles the root's Python files with the root's own interpreter and libraries.
-fn compile_python(root: &Path) -> Result<()> {
-    let python = root.join("usr/bin/python3");
-    if fs::symlink_metadata(&python).is_err() {
-        return Ok(());
-    }
-    let libraries = ["usr/lib", "lib"].map(|lib| root.join(lib).join("x86_64-linux-gnu"));
-    let mut loaders = libraries.iter().map(|folder| folder.join("ld-linux-x86-64.so.2"));
+/// Compiles the root's Python files with the interpreter and libraries of the root `native`.
+fn compile_python(root: &Path, native: &Path) -> Result<()> {
+    let (triplet, loader) = match Arch::HOST {
+        Arch::Amd64 => ("x86_64-linux-gnu", "ld-linux-x86-64.so.2"),
+        Arch::Arm64 => ("aarch64-linux-gnu", "ld-linux-aarch64.so.1"),
+    };
+    let libraries = ["usr/lib", "lib"].map(|lib| native.join(lib).join(triplet));
+    let mut loaders = libraries.iter().map(|folder| folder.join(loader));
     let Some(loader) = loaders.find(|loader| loader.is_file()) else { return Ok(()) };
     let mut command = Command::new(loader);
     command.arg("--library-path").arg(format!(
@@ -133,8 +143,8 @@ fn compile_python(root: &Path) -> Result<()> {
         libraries[0].display(),
         libraries[1].display()
     ));
-    command.arg(python).args(["-B", "-S", "-c", include_str!("compile.py")]).arg(root);
-    command.env_clear().env("PYTHONHOME", root.join("usr")).env("PYTHONHASHSEED", "0");
+    command.arg(native.join(PYTHON)).args(["-B", "-S", "-c", include_str!("compile.py")]).arg(root);
+    command.env_clear().env("PYTHONHOME", native.join("usr")).env("PYTHONHASHSEED", "0");
     program::run(&mut command, "set TMPDIR to a folder with free space where programs may run")?;
     Ok(())
 }

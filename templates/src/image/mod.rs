@@ -24,24 +24,25 @@ use crate::compression::open_decompressed;
 use crate::error::IoContext;
 use crate::spool::Spool;
 use crate::tarball::{self, EndMarker};
-use crate::{Error, Result};
+use crate::{Arch, Error, Result};
 
 /// The time of a file whose own is not kept: 2000-01-01, since zip refuses anything before 1980.
 const FILE_TIME: Duration = Duration::from_secs(946_684_800);
 
 /// Writes a folder, a tar file or packages to `out` as one layer, whose bytes depend only on the
 /// files' names, content, modes and owners. A [`Source::Image`] needs an [`crate::Importer`].
+/// Only packages depend on `arch`.
 ///
 /// Here and in all that packs, scratch space is taken beside `out`, which is replaced only on
 /// success.
-pub fn build_image(source: &Source, out: &Path) -> Result<()> {
+pub fn build_image(source: &Source, arch: Arch, out: &Path) -> Result<()> {
     // Files stay where they are until the image is written.
     let mut _packages = None;
     pack(out, |tree| {
         match source {
             Source::Folder(path) => folder::add_root(path, tree, &[out])?,
             Source::Tar(path) => archive::add_root(path, tree)?,
-            Source::Debian(packages) => _packages = Some(debian::install(packages, tree)?),
+            Source::Debian(packages) => _packages = Some(debian::install(packages, arch, tree)?),
             Source::Image(image) => {
                 return Err(Error::input(
                     format!("{image} is a container image, not a root file system"),

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use super::{Kernel, KernelFiles};
-use crate::Result;
 use crate::error::IoContext;
+use crate::{Arch, Result};
 
 /// Raise this when an entry's content changes, such as the list of modules.
 const REVISION: u32 = 2;
@@ -17,11 +17,12 @@ const RELEASE: &str = "release";
 
 pub(super) struct Cache<'a> {
     folder: &'a Path,
+    arch: Arch,
 }
 
 impl<'a> Cache<'a> {
-    pub(super) fn new(folder: &'a Path) -> Self {
-        Self { folder }
+    pub(super) fn new(folder: &'a Path, arch: Arch) -> Self {
+        Self { folder, arch }
     }
 
     pub(super) fn get(&self, key: &str) -> Option<KernelFiles> {
@@ -55,7 +56,7 @@ impl<'a> Cache<'a> {
     }
 
     fn entry(&self, key: &str) -> PathBuf {
-        self.folder.join(format!("{REVISION}-{key}"))
+        self.folder.join(format!("{REVISION}-{}-{key}", self.arch))
     }
 
     fn lock(&self) -> io::Result<File> {
@@ -67,9 +68,9 @@ impl<'a> Cache<'a> {
 }
 
 fn store(kernel: Kernel, draft: &Path, entry: &Path) -> io::Result<KernelFiles> {
-    let Kernel { elf, modules, release } = kernel;
+    let Kernel { image, modules, release } = kernel;
     fs::create_dir(draft)?;
-    for (name, bytes) in [(KERNEL, &*elf), (MODULES, &*modules), (RELEASE, release.as_bytes())] {
+    for (name, bytes) in [(KERNEL, &*image), (MODULES, &*modules), (RELEASE, release.as_bytes())] {
         let mut file = File::create(draft.join(name))?;
         file.write_all(bytes)?;
         file.sync_all()?;

@@ -1,7 +1,7 @@
 //! Finds a guest kernel, and prepares it once.
 
 mod cache;
-mod elf;
+mod image;
 mod modules;
 mod package;
 
@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use self::cache::Cache;
 use crate::apt::{Distribution, Family};
 use crate::error::IoContext;
-use crate::{Error, Result};
+use crate::{Arch, Error, Result};
 
 /// The distribution's kernel is kept until the user removes it, so that a rebuild keeps its digest.
 const DISTRIBUTION_KEY: &str = "distribution";
@@ -26,10 +26,10 @@ pub enum KernelSource {
     Path(PathBuf),
 }
 
-/// A kernel that is ready for QEMU's microvm machine. The files are in the cache and never change.
+/// A kernel that is ready for QEMU. The files are in the cache and never change.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KernelFiles {
-    /// The uncompressed ELF, which boots by PVH.
+    /// Uncompressed: for amd64 an ELF that boots by PVH, and for arm64 an `Image`.
     pub kernel: PathBuf,
     /// A newc cpio of `modules/NN-name.ko`, uncompressed, to be loaded in the order of the names.
     pub modules: PathBuf,
@@ -39,18 +39,18 @@ pub struct KernelFiles {
 
 /// The content of [`KernelFiles`].
 struct Kernel {
-    elf: Vec<u8>,
+    image: Vec<u8>,
     modules: Vec<u8>,
     release: String,
 }
 
-/// Prepares a kernel in the folder `cache`, or finds it there. Processes may share a cache.
-pub fn prepare_kernel(source: &KernelSource, cache: &Path) -> Result<KernelFiles> {
-    let cache = Cache::new(cache);
+/// Prepares a kernel for `arch` in the folder `cache`, or finds it there. Processes may share one.
+pub fn prepare_kernel(source: &KernelSource, arch: Arch, cache: &Path) -> Result<KernelFiles> {
+    let cache = Cache::new(cache, arch);
     match source {
         KernelSource::Distribution => cache.get_or_prepare(DISTRIBUTION_KEY, |scratch| {
-            let packages = package::download(distribution_kernel_package()?, scratch)?;
-            Kernel::from_packages(&packages, scratch)
+            let packages = package::download(distribution_kernel_package(arch)?, arch, scratch)?;
+            Kernel::from_packages(&packages, arch, scratch)
         }),
         KernelSource::Path(path) if is_package(path).reading(path)? => {
             let packages = package::with_companions(path)?;
@@ -60,30 +60,32 @@ pub fn prepare_kernel(source: &KernelSource, cache: &Path) -> Result<KernelFiles
             }
             cache
                 .get_or_prepare(&hasher.finalize().to_hex(), |scratch| {
-                    Kernel::from_packages(&packages, scratch)
+                    Kernel::from_packages(&packages, arch, scratch)
                 })
                 .map_err(|error| error.within(path.display()))
         }
         KernelSource::Path(path) => {
             // Modules can change under an unchanged image, so only the result can be the key.
-            let kernel = Kernel::from_image(path)?;
-            let hash = blake3::Hasher::new().update(&kernel.elf).update(&kernel.modules).finalize();
+            let kernel = Kernel::from_image(path, arch)?;
+            let hash =
+                blake3::Hasher::new().update(&kernel.image).update(&kernel.modules).finalize();
             cache.get_or_prepare(&hash.to_hex(), |_| Ok(kernel))
         }
     }
 }
 
 /// The distribution's kernel, if [`prepare_kernel`] has already put it in `cache`.
-pub fn cached_kernel(cache: &Path) -> Option<KernelFiles> {
-    Cache::new(cache).get(DISTRIBUTION_KEY)
+pub fn cached_kernel(arch: Arch, cache: &Path) -> Option<KernelFiles> {
+    Cache::new(cache, arch).get(DISTRIBUTION_KEY)
 }
 
 /// The package that [`KernelSource::Distribution`] stands for on this machine. Downloads nothing.
-pub fn distribution_kernel_package() -> Result<&'static str> {
-    match Distribution::of_host().map(|distribution| distribution.family) {
-        Some(Family::Debian) => Ok("linux-image-cloud-amd64"),
-        Some(Family::Ubuntu) => Ok("linux-image-virtual"),
-        None => Err(Error::host(
+pub fn distribution_kernel_package(arch: Arch) -> Result<&'static str> {
+    match (Distribution::of_host().map(|distribution| distribution.family), arch) {
+        (Some(Family::Debian), Arch::Amd64) => Ok("linux-image-cloud-amd64"),
+        (Some(Family::Debian), Arch::Arm64) => Ok("linux-image-cloud-arm64"),
+        (Some(Family::Ubuntu), _) => Ok("linux-image-virtual"),
+        (None, _) => Err(Error::host(
             "there is no default kernel on this machine, which runs neither Debian nor Ubuntu",
             "pass --kernel with a .deb package, or with an image such as /boot/vmlinuz-RELEASE",
         )),
@@ -97,15 +99,15 @@ fn is_package(path: &Path) -> io::Result<bool> {
 }
 
 impl Kernel {
-    fn from_packages(packages: &[PathBuf], scratch: &Path) -> Result<Self> {
-        Self::from_image(&package::unpack(packages, scratch)?)
+    fn from_packages(packages: &[PathBuf], arch: Arch, scratch: &Path) -> Result<Self> {
+        Self::from_image(&package::unpack(packages, scratch)?, arch)
     }
 
-    fn from_image(image: &Path) -> Result<Self> {
-        let (elf, release) = elf::load(image)?;
-        let modules = modules::pack(&modules_folder(image, &release)?)
+    fn from_image(path: &Path, arch: Arch) -> Result<Self> {
+        let (image, release) = image::load(path, arch)?;
+        let modules = modules::pack(&modules_folder(path, &release)?)
             .map_err(|error| error.within(format_args!("kernel {release}")))?;
-        Ok(Self { elf, modules, release })
+        Ok(Self { image, modules, release })
     }
 }
 

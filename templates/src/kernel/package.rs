@@ -3,14 +3,16 @@
 use std::fs;
 use std::path::{self, Path, PathBuf};
 
+use crate::apt::Lists;
 use crate::error::IoContext;
-use crate::{Error, Result, apt, program};
+use crate::{Arch, Error, Result, program};
 
 const IMAGE_PREFIX: &str = "linux-image-";
 
 /// Downloads the packages of the kernel that the meta-package `meta` currently points at.
-pub(super) fn download(meta: &str, scratch: &Path) -> Result<Vec<PathBuf>> {
-    let dependencies = apt::dependencies(meta)?;
+pub(super) fn download(meta: &str, arch: Arch, scratch: &Path) -> Result<Vec<PathBuf>> {
+    let lists = Lists::of(arch)?;
+    let dependencies = lists.dependencies(meta)?;
     let image = dependencies.iter().find(|name| name.starts_with(IMAGE_PREFIX));
     let image = image.ok_or_else(|| {
         Error::host(
@@ -20,12 +22,12 @@ pub(super) fn download(meta: &str, scratch: &Path) -> Result<Vec<PathBuf>> {
     })?;
     let mut packages = vec![image.clone()];
     for companion in companions(image) {
-        if apt::offers(&companion)? {
+        if lists.offers(&companion)? {
             packages.push(companion);
         }
     }
     tracing::info!("downloading the kernel {image}");
-    apt::download(&packages, scratch)
+    lists.download(&packages, scratch)
 }
 
 /// `package`, and the packages of its modules that lie beside it.

@@ -8,7 +8,7 @@ use super::digest::Digest;
 use super::documents::{Descriptor, Platform};
 use super::store::Blob;
 use crate::error::excerpt;
-use crate::{Error, Result};
+use crate::{Arch, Error, Result};
 
 /// An image in a layout or an archive.
 pub(super) struct Candidate<T> {
@@ -17,19 +17,24 @@ pub(super) struct Candidate<T> {
     pub(super) image: T,
 }
 
-/// The entry of an index that is for linux/amd64, or else one that does not say.
-pub(super) fn for_our_platform(entries: &[Descriptor]) -> Result<&Descriptor> {
+/// The entry of an index that is for Linux on `arch`, or else one that does not say.
+pub(super) fn for_platform(entries: &[Descriptor], arch: Arch) -> Result<&Descriptor> {
     let images = || entries.iter().filter(|entry| !entry.is_attestation());
     images()
-        .filter(|entry| entry.platform.as_ref().is_none_or(Platform::is_ours))
+        .filter(|entry| entry.platform.as_ref().is_none_or(|platform| platform.suits(arch)))
         .min_by_key(|&entry| {
-            (entry.platform.is_none(), entry.platform.as_ref().map(Platform::demands))
+            let platform = entry.platform.as_ref();
+            (
+                platform.and_then(Platform::arch).is_none(),
+                platform.is_none(),
+                platform.map(Platform::demands),
+            )
         })
-        .ok_or_else(|| wrong_platform(images().filter_map(|entry| entry.platform.as_ref())))
+        .ok_or_else(|| wrong_platform(images().filter_map(|entry| entry.platform.as_ref()), arch))
 }
 
 /// The entry of a layout's index, which may list both tags and platforms.
-pub(super) fn in_layout(entries: Vec<Descriptor>, tag: Option<&str>) -> Result<Blob> {
+pub(super) fn in_layout(entries: Vec<Descriptor>, tag: Option<&str>, arch: Arch) -> Result<Blob> {
     let images = entries.into_iter().filter(|entry| !entry.is_attestation());
     let candidates =
         images.map(|image| Candidate { names: image.names(), digest: image.digest.clone(), image });
@@ -41,7 +46,7 @@ pub(super) fn in_layout(entries: Vec<Descriptor>, tag: Option<&str>) -> Result<B
         return Ok((&only(candidates)?.image).into());
     }
     let entries: Vec<_> = candidates.into_iter().map(|candidate| candidate.image).collect();
-    for_our_platform(&entries).map(Blob::from)
+    for_platform(&entries, arch).map(Blob::from)
 }
 
 /// The candidates that `tag` stands for: a full name, the part after its colon, or a digest.
@@ -74,12 +79,20 @@ fn unclear<T>(problem: &str, candidates: &[Candidate<T>]) -> Error {
     Error::input(problem, format!("name one as PATH:TAG; there are {names}"))
 }
 
-pub(super) fn wrong_platform<'a>(found: impl IntoIterator<Item = &'a Platform>) -> Error {
+pub(super) fn wrong_platform<'a>(
+    found: impl IntoIterator<Item = &'a Platform>,
+    arch: Arch,
+) -> Error {
+    let found = Vec::from_iter(found);
+    let mut help = format!("build, pull or save it with `--platform linux/{arch}`");
+    if let Some(other) = found.iter().find_map(|it| it.arch().filter(|&other| it.suits(other))) {
+        help += &format!(
+            "; or run it on {other} workers, with `--arch {other}` for a template \
+             or `arch = \"{other}\"` in a job file"
+        );
+    }
     let found = listed(found.into_iter().map(Platform::to_string));
-    Error::input(
-        format!("it is not for linux/amd64; its platforms are {found}"),
-        "build, pull or save it with `--platform linux/amd64`",
-    )
+    Error::input(format!("it is not for linux/{arch}; its platforms are {found}"), help)
 }
 
 fn listed(names: impl Iterator<Item = String>) -> String {

@@ -10,8 +10,8 @@ use serde::de::DeserializeOwned;
 
 use super::damaged;
 use super::digest::Digest;
-use crate::Result;
 use crate::error::excerpt;
+use crate::{Arch, Result};
 
 pub(super) fn parse<T: DeserializeOwned>(bytes: &[u8], what: &str) -> Result<T> {
     serde_json::from_slice(bytes)
@@ -67,8 +67,17 @@ pub(super) struct Platform {
 
 impl Platform {
     /// Some builders leave the fields empty.
-    pub(super) fn is_ours(&self) -> bool {
-        matches!(&*self.os, "linux" | "") && matches!(&*self.architecture, "amd64" | "x86_64" | "")
+    pub(super) fn suits(&self, arch: Arch) -> bool {
+        matches!(&*self.os, "linux" | "")
+            && (self.architecture.is_empty() || self.arch() == Some(arch))
+    }
+
+    pub(super) fn arch(&self) -> Option<Arch> {
+        match &*self.architecture {
+            "amd64" | "x86_64" => Some(Arch::Amd64),
+            "arm64" | "aarch64" => Some(Arch::Arm64),
+            _ => None,
+        }
     }
 
     /// Orders variants by what they ask of the processor: none, then `v1`, `v2` and so on.

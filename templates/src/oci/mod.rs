@@ -25,12 +25,12 @@ use crate::compression::decompress;
 use crate::image::{add_layer, pack};
 use crate::registry::Registries;
 use crate::tarball::{self, EndMarker};
-use crate::{Error, Result};
+use crate::{Arch, Error, Result};
 
 /// Few reads from a socket or a file for each that decompression makes.
 const BUFFER_BYTES: usize = 128 << 10;
 
-/// An image for linux/amd64. One from a compressed archive holds its scratch space until dropped.
+/// An image for one platform. One from a compressed archive holds its scratch space until dropped.
 #[derive(Clone, Debug)]
 pub struct Image {
     /// `sha256:…` of the manifest. Archives of Docker before 25 have none, so there it is the
@@ -84,14 +84,14 @@ impl Importer {
         Ok(Self { registries: Registries::new()?, archives: Archives::default() })
     }
 
-    /// Reads the manifest and the configuration that `source` stands for now, and no layer.
-    pub fn resolve(&self, source: &ImageSource) -> Result<Image> {
+    /// Reads the manifest and the configuration that `source` stands for now on `arch`, and no layer.
+    pub fn resolve(&self, source: &ImageSource, arch: Arch) -> Result<Image> {
         let image = || {
             let origin = match &source.0 {
                 Place::Registry(reference) => Origin::Registry(reference.clone()),
                 Place::Local { path, .. } => Origin::Files(self.archives.open(path)?),
             };
-            resolve::resolve(source, &origin, &self.store(&origin))
+            resolve::resolve(source, arch, &origin, &self.store(&origin))
         };
         image().map_err(|error| error.within(source))
     }

@@ -12,7 +12,7 @@ use super::store::{Blob, Store, check_digest};
 use super::{Image, ImageSource, Layer, Origin, damaged};
 use crate::error::excerpt;
 use crate::registry::Repository;
-use crate::{Error, Result};
+use crate::{Arch, Error, Result};
 
 /// As many as Docker allows.
 const MAX_LAYERS: usize = 127;
@@ -25,10 +25,17 @@ struct Parts {
     layers: Vec<Blob>,
 }
 
-pub(super) fn resolve(source: &ImageSource, origin: &Origin, store: &Store) -> Result<Image> {
+pub(super) fn resolve(
+    source: &ImageSource,
+    arch: Arch,
+    origin: &Origin,
+    store: &Store,
+) -> Result<Image> {
     let Parts { digest, config, layers } = match store {
-        Store::Registry(repository, reference) => descend(store, fetch(repository, reference)?),
-        Store::Files(files) => in_files(store, files, source.tag_in_files()),
+        Store::Registry(repository, reference) => {
+            descend(store, fetch(repository, reference)?, arch)
+        }
+        Store::Files(files) => in_files(store, files, source.tag_in_files(), arch),
     }?;
     if !(1..=MAX_LAYERS).contains(&layers.len()) {
         return Err(Error::input(
@@ -37,8 +44,8 @@ pub(super) fn resolve(source: &ImageSource, origin: &Origin, store: &Store) -> R
         ));
     }
     let config: Config = parse(&store.config(&config)?, "its configuration")?;
-    if !config.platform.is_ours() {
-        return Err(choose::wrong_platform([&config.platform]));
+    if !config.platform.suits(arch) {
+        return Err(choose::wrong_platform([&config.platform], arch));
     }
     let ids = config.rootfs.ok_or_else(|| not_an_image("it has no root file system"))?.diff_ids;
     let ids = ids.unwrap_or_default();
@@ -88,7 +95,7 @@ fn fetch(repository: &Repository, reference: &Reference) -> Result<Vec<u8>> {
 }
 
 /// Follows indexes from the document `bytes` down to an image.
-fn descend(store: &Store, mut bytes: Vec<u8>) -> Result<Parts> {
+fn descend(store: &Store, mut bytes: Vec<u8>, arch: Arch) -> Result<Parts> {
     for _ in 0..=MAX_NESTED_INDEXES {
         match parse(&bytes, "its manifest")? {
             Manifest { schema_version: Some(1), .. } => {
@@ -98,7 +105,7 @@ fn descend(store: &Store, mut bytes: Vec<u8>) -> Result<Parts> {
                 ));
             }
             Manifest { manifests: Some(entries), .. } => {
-                bytes = store.manifest(&choose::for_our_platform(&entries)?.into())?;
+                bytes = store.manifest(&choose::for_platform(&entries, arch)?.into())?;
             }
             Manifest { config: Some(config), layers, .. } => {
                 let layers = layers.iter().flatten().map(layer).collect::<Result<_>>()?;
@@ -119,7 +126,7 @@ fn layer(descriptor: &Descriptor) -> Result<Blob> {
     }
 }
 
-fn in_files(store: &Store, files: &Files, tag: Option<&str>) -> Result<Parts> {
+fn in_files(store: &Store, files: &Files, tag: Option<&str>, arch: Arch) -> Result<Parts> {
     let blob = |file: &str, digest| {
         Ok::<_, Error>(Blob { file: file.to_owned(), digest, bytes: files.require(file)?.length() })
     };
@@ -127,7 +134,7 @@ fn in_files(store: &Store, files: &Files, tag: Option<&str>) -> Result<Parts> {
         let index: Manifest = parse(&store.manifest(&blob("index.json", None)?)?, "index.json")?;
         // Docker 25 leaves the index empty for an image without a tag.
         if let Some(entries) = index.manifests.filter(|entries| !entries.is_empty()) {
-            return descend(store, store.manifest(&choose::in_layout(entries, tag)?)?);
+            return descend(store, store.manifest(&choose::in_layout(entries, tag, arch)?)?, arch);
         }
     }
     if files.get("manifest.json")?.is_none() {

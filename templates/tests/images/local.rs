@@ -4,12 +4,12 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use holdfast_templates::{ImageSource, Source};
+use holdfast_templates::{Arch, ImageSource, Importer, Source};
 use rig::oci::{Image, Layer, digest, gzip};
 use serde_json::json;
 use tempfile::tempdir;
 
-use crate::packed::{assert_bad_input, hashes, import, run, saved};
+use crate::packed::{FOREIGN, assert_bad_input, hashes, import, run, saved};
 
 fn layers() -> [Layer; 2] {
     [Layer::new().file("a", "base").file("b", "base"), Layer::new().whiteout("a").file("c", "top")]
@@ -101,20 +101,44 @@ fn a_layer_may_be_compressed_in_any_way_and_lack_its_end_marker() {
 fn one_of_several_images_is_picked_by_its_tag_and_its_platform() {
     let layout = tempdir().unwrap();
     let at = text(layout.path());
-    let of =
-        |os, architecture| Image::new(layers()).set("/os", os).set("/architecture", architecture);
-    let ours = of("linux", "amd64").write(layout.path(), "docker.io/library/app:1");
-    let foreign = [of("unknown", "unknown"), of("linux", "arm64"), of("windows", "amd64")];
+    let (host, other) = (Arch::HOST.to_string(), FOREIGN.to_string());
+    let of = |os, architecture: &str| {
+        Image::new(layers()).set("/os", os).set("/architecture", architecture)
+    };
+    let ours = of("linux", &host).write(layout.path(), "docker.io/library/app:1");
+    let foreign = [of("unknown", "unknown"), of("linux", &other), of("windows", &host)];
     Image::write_index(&foreign, layout.path(), "foreign");
-    Image::write_index(&[&foreign[..], &[of("linux", "amd64")]].concat(), layout.path(), "all");
+    Image::write_index(&[&foreign[..], &[of("linux", &host)]].concat(), layout.path(), "all");
 
     for tag in ["1", "app:1", "docker.io/library/app:1", "all", &ours] {
         assert_eq!(import(&format!("{at}:{tag}")).unwrap().0.digest, ours, "{tag}");
     }
     assert_bad_input(import(&at), "there are all, docker.io/library/app:1, foreign");
     assert_bad_input(import(&format!("{at}:2")), "no image called \"2\"");
-    assert_bad_input(import(&format!("{at}:foreign")), "are linux/arm64, windows/amd64\n");
-    assert_bad_input(in_a_layout(&of("linux", "arm64")), "its platforms are linux/arm64");
+    assert_bad_input(
+        import(&format!("{at}:foreign")),
+        &format!("are linux/{other}, windows/{host}\n"),
+    );
+    assert_bad_input(in_a_layout(&of("linux", &other)), &format!("`--arch {other}`"));
+}
+
+#[test]
+fn each_architecture_gets_its_own_image_of_an_index() {
+    let (layout, importer) = (tempdir().unwrap(), Importer::new().unwrap());
+    let of = |name: &str| Image::new(layers()).set("/architecture", name).user(name);
+    Image::write_index(&["", "arm", "arm64", "riscv64", "amd64"].map(of), layout.path(), "all");
+    of("aarch64").write(layout.path(), "one");
+    let user = |tag, arch| {
+        let source = ImageSource::parse(&format!("{}:{tag}", text(layout.path())), layout.path())?;
+        importer.resolve(&source, arch).map(|image| image.user.unwrap())
+    };
+    assert_eq!(user("all", Arch::Amd64).unwrap(), "amd64");
+    assert_eq!(user("all", Arch::Arm64).unwrap(), "arm64");
+    assert_eq!(user("one", Arch::Arm64).unwrap(), "aarch64");
+    assert_bad_input(
+        user("one", Arch::Amd64),
+        "not for linux/amd64; its platforms are linux/aarch64",
+    );
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod layers;
 mod local;
 mod logins;
 mod mock;
+mod packages;
 mod packed;
 mod registries;
 mod roots;

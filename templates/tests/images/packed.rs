@@ -4,9 +4,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use holdfast_templates::{Image, ImageSource, Importer, Result, pack_layer_tar};
+use holdfast_templates::{Arch, Image, ImageSource, Importer, Result, pack_layer_tar};
 use rig::oci::Layer;
 use tempfile::{NamedTempFile, TempDir, tempdir};
+
+/// The architecture that this machine is not.
+pub(crate) const FOREIGN: Arch =
+    if matches!(Arch::HOST, Arch::Amd64) { Arch::Arm64 } else { Arch::Amd64 };
 
 pub(crate) struct Packed(TempDir);
 
@@ -83,7 +87,7 @@ impl Packed {
 }
 
 pub(crate) fn resolve(importer: &Importer, text: &str) -> Result<Image> {
-    importer.resolve(&ImageSource::parse(text, Path::new(""))?)
+    importer.resolve(&ImageSource::parse(text, Path::new(""))?, Arch::HOST)
 }
 
 /// The image that `text` names, and the hash of each of its packed layers.

@@ -5,7 +5,7 @@ use rig::Registry;
 use rig::oci::{Image, Layer};
 use tempfile::tempdir;
 
-use crate::packed::{assert_bad_input, hashes, import, resolve};
+use crate::packed::{FOREIGN, assert_bad_input, hashes, import, resolve};
 
 #[test]
 fn an_image_is_pulled_in_every_format_by_tag_and_by_digest() {
@@ -13,8 +13,8 @@ fn an_image_is_pulled_in_every_format_by_tag_and_by_digest() {
     let layers = [Layer::busybox(), Layer::new().whiteout("bin/vi")];
     let ours = Image::new(layers.clone()).user("1000");
     let layout = tempdir().unwrap();
-    let arm = Image::new([Layer::new()]).set("/architecture", "arm64");
-    Image::write_index(&[arm, ours.clone()], layout.path(), "a");
+    let foreign = Image::new([Layer::new()]).set("/architecture", FOREIGN.to_string());
+    Image::write_index(&[foreign, ours.clone()], layout.path(), "a");
 
     let expected = hashes(&layers);
     for reference in [

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, UNIX_EPOCH};
 
-use holdfast_templates::{Result, Source, build_image};
+use holdfast_templates::{Arch, Result, Source, build_image};
 use rig::oci::gzip;
 use tar::EntryType::{self, Char, Directory, Fifo, GNULongName, Link, Regular, Symlink, XHeader};
 use tempfile::tempdir;
@@ -16,7 +16,7 @@ use crate::packed::{Packed, assert_bad_input, run, saved};
 const IMAGE_TIME: u32 = 946_684_800;
 
 fn build(source: &Source) -> Result<Packed> {
-    Packed::by(|out| build_image(source, out))
+    Packed::by(|out| build_image(source, Arch::HOST, out))
 }
 
 fn of_tar(bytes: &[u8]) -> Result<Packed> {
@@ -217,12 +217,12 @@ fn an_image_can_be_built_inside_its_source_and_a_failure_leaves_it_alone() {
     let folder = tempdir().unwrap();
     let (source, out) = (Source::Folder(folder.path().into()), folder.path().join("image"));
     fs::write(folder.path().join("file"), "content").unwrap();
-    build_image(&source, &out).unwrap();
+    build_image(&source, Arch::HOST, &out).unwrap();
     let first = fs::read(&out).unwrap();
-    build_image(&source, &out).unwrap();
+    build_image(&source, Arch::HOST, &out).unwrap();
     assert_eq!(fs::read(&out).unwrap(), first);
 
-    build_image(&Source::Tar(folder.path().join("file")), &out).unwrap_err();
+    build_image(&Source::Tar(folder.path().join("file")), Arch::HOST, &out).unwrap_err();
     assert_eq!(fs::read(&out).unwrap(), first);
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
 }
@@ -248,31 +248,6 @@ fn compiled_python_stays_current_or_stale_as_it_was() {
         assert_eq!(fs::read(compiled(&root, name)).unwrap(), after.as_flattened(), "{name}");
         assert_eq!(fs::read(compiled(folder.path(), name)).unwrap(), before.as_flattened());
     }
-}
-
-#[test]
-fn debian_python_has_a_shell_and_compiles_nothing_when_it_starts() {
-    let image = build(&Source::parse("debian:python3").unwrap()).unwrap();
-    let root = image.extract();
-    assert!(fs::symlink_metadata(root.join("bin/sh")).is_ok());
-    assert!(!root.join("etc/hostname").exists() && !root.join("etc/resolv.conf").exists());
-
-    // The root's own loader stands in for chroot, which needs privilege.
-    let libraries = ["lib", "usr/lib"].map(|lib| root.join(lib).join("x86_64-linux-gnu"));
-    let trace = run(Command::new(libraries[0].join("ld-linux-x86-64.so.2"))
-        .env("LD_LIBRARY_PATH", std::env::join_paths(&libraries).unwrap())
-        .env("PYTHONHOME", root.join("usr"))
-        .arg(root.join("usr/bin/python3"))
-        .args(["-v", "-S", "-B", "-c", "import hashlib, json, random, typing"]));
-    let loaded: Vec<_> = trace.lines().filter(|line| line.contains("code object from")).collect();
-    assert!(loaded.len() > 10 && loaded.iter().all(|line| line.ends_with(".pyc'")), "{trace}");
-}
-
-#[test]
-fn an_unknown_package_is_bad_input() {
-    let error = build(&Source::parse("debian:python3-holdfast-typo").unwrap()).err().unwrap();
-    assert!(error.is_bad_input(), "{error}");
-    assert!(error.to_string().contains("no package python3-holdfast-typo"), "{error}");
 }
 
 #[test]

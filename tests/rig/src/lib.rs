@@ -21,7 +21,7 @@ mod wait;
 use std::path::PathBuf;
 
 pub use garage::Garage;
-pub use guest::{busybox_image, busybox_root, kernel};
+pub use guest::{arm64_guest, busybox_image, busybox_root, kernel};
 pub use internet::Internet;
 pub use minio::Minio;
 pub use namespace::Namespace;

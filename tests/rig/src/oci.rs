@@ -135,7 +135,7 @@ impl Layer {
     }
 }
 
-/// An image for linux/amd64, with gzip layers.
+/// An image for this machine's platform, with gzip layers.
 #[derive(Clone)]
 pub struct Image {
     layers: Vec<Layer>,
@@ -145,7 +145,8 @@ pub struct Image {
 impl Image {
     /// An image of these layers, the lowest first.
     pub fn new(layers: impl IntoIterator<Item = Layer>) -> Self {
-        let config = json!({ "os": "linux", "architecture": "amd64", "config": { "Env": [] } });
+        let arch = templates::Arch::HOST.to_string();
+        let config = json!({ "os": "linux", "architecture": arch, "config": { "Env": [] } });
         Self { layers: layers.into_iter().collect(), config }
     }
 

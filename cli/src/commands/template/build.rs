@@ -6,7 +6,7 @@ use std::time::Duration;
 use bucket_layout::part::Part;
 use bucket_layout::template::{Defaults, Template};
 use bucket_layout::{
-    Digest, Mebibytes, Resources, Surroundings, Task, TemplateName, Terms, WriteId,
+    Arch, Digest, Mebibytes, Resources, Surroundings, Task, TemplateName, Terms, WriteId,
 };
 use client::{Client, Import, Published};
 use network::Rule;
@@ -42,6 +42,9 @@ pub(crate) struct Build {
     /// packages such as debian:python3,git
     #[arg(long, value_name = "SOURCE")]
     from: String,
+    /// The architecture of the workers that will run it
+    #[arg(long, default_value_t = Arch::HOST, value_name = "amd64|arm64")]
+    arch: Arch,
     /// A shell line to run in a VM here, whose changes become a layer; may be repeated
     #[arg(long, value_name = "LINE")]
     run: Vec<String>,
@@ -106,6 +109,13 @@ impl Build {
             Err(Failure::bad_input(format_args!(
                 "there are more than {MAX_STEPS} --run lines\nhelp: join some with &&"
             )))
+        } else if !self.run.is_empty() && self.arch != Arch::HOST {
+            Err(Failure::bad_input(format_args!(
+                "--run lines run on this machine, which is {}, and the template is for {arch}\n\
+                 help: build it on an {arch} machine, or from an image that already has those changes",
+                Arch::HOST,
+                arch = self.arch
+            )))
         } else {
             Ok(())
         }
@@ -113,19 +123,19 @@ impl Build {
 
     async fn base(&self, client: &Client, source: Source) -> Result<Template, Failure> {
         if let Source::Image(image) = source {
-            let import = Import::pin(vec![image], &Surroundings::real(), drop).await?;
+            let import = Import::pin(vec![image], self.arch, &Surroundings::real(), drop).await?;
             let mut templates =
-                import::store(client, import, &self.kernel.store(client).await?).await?;
+                import::store(client, import, &self.kernel.store(client, self.arch).await?).await?;
             return templates.pop().ok_or_else(|| Failure::unable("the image was not imported"));
         }
-        let (kernel, scratch) = (self.kernel.store(client).await?, folders::scratch()?);
+        let (kernel, scratch) = (self.kernel.store(client, self.arch).await?, folders::scratch()?);
         let layer = scratch.path().join("layer");
         // Ctrl-C also reaches the tools that do the work, so this ends soon and clears its scratch.
-        block_in_place(|| templates::build_image(&source, &layer))?;
+        block_in_place(|| templates::build_image(&source, self.arch, &layer))?;
         let (origin, layers) = (self.from.clone(), vec![client.store_file(&layer).await?]);
         Ok(Template {
             origin,
-            arch: bucket_layout::Arch::HOST,
+            arch: self.arch,
             kernel,
             layers,
             defaults: Defaults::default(),

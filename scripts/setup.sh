@@ -29,8 +29,13 @@ install_packages() {
     command -v apt-get >/dev/null ||
         die "this script needs Debian or Ubuntu" "install QEMU, then use cargo"
 
-    local package missing=()
-    for package in qemu-system-x86 build-essential "$@"; do
+    local package missing=() qemu
+    case $(dpkg --print-architecture) in
+    amd64) qemu="qemu-system-x86" ;;
+    arm64) qemu="qemu-system-arm" ;;
+    *) die "this machine is $(dpkg --print-architecture)" "use one that is amd64 or arm64" ;;
+    esac
+    for package in "$qemu" build-essential "$@"; do
         is_installed "$package" || missing+=("$package")
     done
     # The guest kernel comes from apt too, and containers often ship without its package lists.
@@ -41,7 +46,7 @@ install_packages() {
 
     say "installing ${missing[*]}"
     # QEMU goes first and alone: apt may have to remove a qemu-utils of another version for it.
-    is_installed qemu-system-x86 || apt_get install --no-install-recommends qemu-system-x86
+    is_installed "$qemu" || apt_get install --no-install-recommends "$qemu"
     apt_get install "${missing[@]}"
 }
 

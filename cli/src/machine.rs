@@ -198,6 +198,7 @@ impl Machine {
         let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
         let hypervisor = Hypervisor::open(sandbox::Config {
             dir: state_dir.join("vms"),
+            arch: sandbox::Arch::HOST,
             agent: sandbox::find_agent()?,
             relay: env::current_exe().map_err(Failure::unable)?,
             accel: self.accel,

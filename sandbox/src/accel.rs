@@ -11,7 +11,7 @@ use std::{fs, io};
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
-use crate::{Qemu, RunError, host};
+use crate::{Arch, Qemu, RunError, host};
 
 /// What executes a guest's instructions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -97,6 +97,7 @@ struct Memo {
 /// Turns a choice into an accelerator, once.
 pub(crate) struct Selector {
     choice: AccelChoice,
+    arch: Arch,
     device: PathBuf,
     memo: PathBuf,
     host: String,
@@ -108,7 +109,8 @@ impl Selector {
         let kernel = rustix::system::uname();
         let host = format!("{:?} {} {}", kernel.release(), qemu.version, host::processor());
         let host = blake3::hash(host.as_bytes()).to_string();
-        Self { choice, device: "/dev/kvm".into(), memo, host, selected: OnceCell::new() }
+        let (arch, device) = (qemu.arch, "/dev/kvm".into());
+        Self { choice, arch, device, memo, host, selected: OnceCell::new() }
     }
 
     /// What to report for a command that never had a VM.
@@ -131,6 +133,10 @@ impl Selector {
     {
         if self.choice == AccelChoice::Tcg {
             return Ok(Accel::Tcg);
+        }
+        if self.arch != Arch::HOST {
+            let cause = format!("KVM cannot run {} guests on an {} host", self.arch, Arch::HOST);
+            return self.do_without_kvm(&cause, &format!("use an {} host", self.arch));
         }
         if let Err(error) = fs::File::options().read(true).write(true).open(&self.device) {
             let cause = format!("cannot open {}: {error}", self.device.display());
@@ -196,7 +202,7 @@ mod tests {
         qemu_version: &str,
         working: &[Accel],
     ) -> Result<Accel, RunError> {
-        let qemu = Qemu { path: PathBuf::new(), version: qemu_version.into() };
+        let qemu = Qemu { arch: Arch::HOST, path: PathBuf::new(), version: qemu_version.into() };
         let selector =
             Selector { device: dir.join("kvm"), ..Selector::new(choice, dir.join("memo"), &qemu) };
         let boot = |accel| async move {
@@ -225,6 +231,16 @@ mod tests {
         let broken = select(AccelChoice::Auto, host.path(), "7", &[]).await;
         assert!(matches!(broken, Err(RunError::Template(_))));
         assert_eq!(select(AccelChoice::Auto, host.path(), "7", &[Kvm]).await, Ok(Kvm));
+    }
+
+    #[tokio::test]
+    async fn a_guest_of_another_architecture_is_emulated_and_says_nothing_of_kvm() {
+        let host = host_with_a_kvm_device();
+        let (device, memo) = (host.path().join("kvm"), host.path().join("memo"));
+        let qemu = Qemu { arch: Arch::FOREIGN, path: PathBuf::new(), version: "7".into() };
+        let selector = Selector { device, ..Selector::new(AccelChoice::Auto, memo.clone(), &qemu) };
+        assert_eq!(selector.select(|_| async { Ok(()) }).await, Ok(Tcg));
+        assert!(!memo.exists());
     }
 
     #[tokio::test]

@@ -74,7 +74,7 @@ async fn greet(vm: &mut Vm) -> Result<(), RunError> {
 fn unbootable(cause: &str) -> RunError {
     RunError::Template(format!(
         "the template does not boot: {cause}\n\
-         help: it needs sound layers, enough memory, and an x86-64 kernel with virtio, EROFS, \
-         ext4 and overlayfs"
+         help: it needs sound layers, enough memory, and a kernel with virtio, EROFS, ext4 and \
+         overlayfs"
     ))
 }

@@ -12,9 +12,9 @@ use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::disks::{Disks, Layer};
 use crate::initramfs::LIBRARY_FOLDER;
-use crate::{Accel, Machine, host};
+use crate::{Accel, Arch, Machine};
 
-/// Part of every snapshot's key. Raise it with any change to the hardware below.
+/// Part of every snapshot's key. Raise it with any change to the hardware below or in `arch`.
 pub(crate) const REVISION: u32 = 2;
 
 /// The name of the ring buffer that holds the end of the guest's console.
@@ -24,10 +24,6 @@ pub(crate) const CONSOLE: &str = "console";
 pub(crate) const CONSOLE_BYTES: u32 = 16 << 10;
 
 const SECCOMP: &str = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny";
-
-/// Everything that QEMU can emulate, less what only slows it: a fifth level of page tables, and
-/// the claim that `rep movsb` is fast.
-const EMULATED_CPU: &str = "max,la57=off,erms=off";
 
 /// A guest never looks at a disk's size again, so a blank one is larger than any that replaces it.
 const BLANK_DISK: &str = "driver=null-co,read-zeroes=on,size=4T";
@@ -41,26 +37,28 @@ const WRITABLE: &str = "cache=unsafe,rerror=stop,werror=stop";
 pub(crate) struct Hardware {
     pub(crate) arguments: Vec<String>,
     pub(crate) descriptors: Vec<OwnedFd>,
+    arch: Arch,
     pub(crate) accel: Accel,
     pub(crate) cpus: u32,
     pub(crate) memory_mib: u32,
 }
 
 impl Hardware {
-    pub(crate) fn new(machine: &Machine, accel: Accel) -> Self {
+    pub(crate) fn new(machine: &Machine, arch: Arch, accel: Accel) -> Self {
         let arguments = ["-nodefaults", "-no-user-config", "-no-reboot", "-no-shutdown"];
         let mut this = Self {
             arguments: arguments.map(String::from).into(),
             descriptors: Vec::new(),
+            arch,
             accel,
             cpus: machine.cpus,
             memory_mib: machine.memory_mib,
         };
         this.set("-sandbox", SECCOMP);
         this.set("-display", "none");
-        this.set("-machine", "microvm,acpi=on,memory-backend=ram,dump-guest-core=off");
+        this.set("-machine", format!("{},memory-backend=ram,dump-guest-core=off", arch.machine()));
         this.set("-accel", accel);
-        this.set("-cpu", if accel == Accel::Kvm { "host" } else { EMULATED_CPU });
+        this.set("-cpu", arch.cpu(accel));
         this.set("-smp", machine.cpus);
         this.set("-m", format!("{}M", machine.memory_mib));
         this.set("-chardev", format!("ringbuf,id={CONSOLE},size={CONSOLE_BYTES}"));
@@ -115,13 +113,12 @@ impl Hardware {
         self.set("-initrd", initramfs);
         // A panic resets the machine at once, which QEMU turns into a halt that we hear of.
         let mut line = format!(
-            "console=ttyS0 loglevel=1 panic=-1 reboot=t no_timer_check cryptomgr.notests \
-             LD_LIBRARY_PATH={LIBRARY_FOLDER}"
+            "{} loglevel=1 panic=-1 cryptomgr.notests LD_LIBRARY_PATH={LIBRARY_FOLDER}",
+            self.arch.kernel_arguments(self.accel)
         );
         if self.accel == Accel::Tcg {
-            // Under emulation, calibrating the clock can hang, and nothing executes speculatively.
-            let khz = host::emulated_tsc_khz();
-            line += &format!(" tsc_early_khz={khz} tsc=reliable mitigations=off");
+            // Under emulation, nothing executes speculatively.
+            line += " mitigations=off";
         }
         self.set("-append", line);
     }

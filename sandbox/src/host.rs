@@ -9,12 +9,16 @@ use rustix::time::{ClockId, clock_gettime};
 
 /// The processor's model and features, on which a snapshot and a verdict on KVM both depend.
 pub(crate) fn processor() -> &'static str {
-    static PROCESSOR: LazyLock<String> = LazyLock::new(|| {
-        let all = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-        let first = all.lines().take_while(|line| !line.is_empty());
-        first.filter(|line| line.starts_with("model") || line.starts_with("flags")).collect()
-    });
+    static PROCESSOR: LazyLock<String> =
+        LazyLock::new(|| first_processor(&fs::read_to_string("/proc/cpuinfo").unwrap_or_default()));
     &PROCESSOR
+}
+
+fn first_processor(cpuinfo: &str) -> String {
+    /// Two of amd64's, and two of arm64's.
+    const FIELDS: [&str; 4] = ["model", "flags", "CPU ", "Features"];
+    let first = cpuinfo.lines().take_while(|line| !line.is_empty());
+    first.filter(|line| FIELDS.iter().any(|field| line.starts_with(field))).collect()
 }
 
 /// Each VM that is starting holds all its image's layers open, and the usual 1,024 files would
@@ -81,4 +85,20 @@ pub(crate) fn emulated_tsc_khz() -> u64 {
 #[cfg(not(target_arch = "x86_64"))]
 pub(crate) fn emulated_tsc_khz() -> u64 {
     1_000_000
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_processor_is_known_by_its_model_and_features_but_not_its_speed() {
+        let amd64 = "processor\t: 0\nmodel\t: MODEL\ncpu MHz\t: SPEED\nflags\t: FEATURES\n";
+        let arm64 = "processor\t: 0\nBogoMIPS\t: SPEED\nFeatures\t: FEATURES\nCPU part\t: MODEL\n";
+        for cpuinfo in [amd64, arm64] {
+            let known = first_processor(cpuinfo);
+            assert!(known.contains("MODEL") && known.contains("FEATURES"), "{known}");
+            assert!(!known.contains("SPEED"), "{known}");
+        }
+    }
 }

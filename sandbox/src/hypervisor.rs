@@ -11,7 +11,8 @@ use crate::folder::Folder;
 use crate::launcher::Launcher;
 use crate::turns::Turns;
 use crate::{
-    Accel, AccelChoice, Command, Exit, Machine, RunError, SetupError, host, lifecycle, process,
+    Accel, AccelChoice, Arch, Command, Exit, Machine, RunError, SetupError, host, lifecycle,
+    process,
 };
 
 const SANDBOXES: &str = "sandboxes";
@@ -29,6 +30,8 @@ const MAX_ID_BYTES: usize = 255;
 pub struct Config {
     /// Where sandboxes and snapshots are kept. One process at a time may use it.
     pub dir: PathBuf,
+    /// What every guest is. Any but [`Arch::HOST`] is emulated, and needs a static agent.
+    pub arch: Arch,
     /// The guest agent; see [`crate::find_agent`].
     pub agent: PathBuf,
     /// The program that relays a sandbox's network traffic.

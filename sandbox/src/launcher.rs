@@ -64,12 +64,15 @@ impl Launcher {
         snapshots: PathBuf,
         scratch: PathBuf,
     ) -> Result<Self, SetupError> {
-        let qemu = Qemu::find()?;
-        let agent = AgentArchive::pack(&config.agent)
+        let qemu = Qemu::find(config.arch)?;
+        let agent = AgentArchive::pack(&config.agent, config.arch)
             .map_err(|cause| SetupError::UnusableAgent { path: config.agent, cause })?;
-        let spawner = Spawner::new(qemu.path.clone()).map_err(|cause| {
-            SetupError::UnusableQemu { path: qemu.path.clone(), cause: cause.to_string() }
-        })?;
+        let spawner =
+            Spawner::new(qemu.path.clone()).map_err(|cause| SetupError::UnusableQemu {
+                arch: qemu.arch,
+                path: qemu.path.clone(),
+                cause: cause.to_string(),
+            })?;
         Ok(Self {
             selector: Selector::new(config.accel, config.accel_memo, &qemu),
             qemu,
@@ -113,7 +116,8 @@ impl Launcher {
         let warm_disk = snapshot.as_ref().and_then(|snapshot| snapshot.disk.as_ref());
         let original = warm_disk.map(share).transpose()?;
         let writable = Some(disks::writable(folder, machine.disk_mib, original).await?);
-        let mut hardware = equip(machine, accel, Disks { layers, writable, inputs, outputs })?;
+        let mut hardware =
+            self.equip(machine, accel, Disks { layers, writable, inputs, outputs })?;
         if has_card {
             let relay = relay::start(&self.relay, network, folder).await;
             hardware.network_card(Some(relay.map_err(RunError::host("start the network"))?));
@@ -139,12 +143,12 @@ impl Launcher {
         let warmed = warm.as_ref().map(|line| (digest, env, workdir, user, line, machine.disk_mib));
         let guest = (boot_digest, machine.cpus, machine.memory_mib, has_card, warmed);
         let host = (hardware::REVISION, &self.qemu.version, host::processor(), self.agent.hash);
-        blake3::hash(format!("{:?}", (guest, accel, host)).as_bytes()).to_string()
+        blake3::hash(format!("{:?}", (guest, self.qemu.arch, accel, host)).as_bytes()).to_string()
     }
 
     async fn try_booting(&self, machine: &Machine, accel: Accel) -> Result<(), RunError> {
         let small = Machine { cpus: 1, memory_mib: 256, ..machine.clone() };
-        let mut hardware = equip(&small, accel, Disks::default())?;
+        let mut hardware = self.equip(&small, accel, Disks::default())?;
         hardware.private_memory();
         let folder = self.scratch_folder()?;
         let mut vm = self.boot(&small, hardware, folder.path(), Lifetime::DiesWithParent).await?;
@@ -171,7 +175,7 @@ impl Launcher {
         }
         let disk = disks.writable.as_ref().map(share).transpose()?;
         let memory = snapshot::blank_memory(u64::from(memory_mib) << 20).map_err(failed())?;
-        let mut hardware = equip(machine, accel, disks)?;
+        let mut hardware = self.equip(machine, accel, disks)?;
         hardware.recorded_memory(share(&memory)?);
         if has_card {
             hardware.network_card(None);
@@ -238,12 +242,12 @@ impl Launcher {
         let action = format!("create a folder in {}", self.scratch.display());
         tempfile::tempdir_in(&self.scratch).map_err(RunError::host(action))
     }
-}
 
-fn equip(machine: &Machine, accel: Accel, disks: Disks) -> Result<Hardware, RunError> {
-    let mut hardware = Hardware::new(machine, accel);
-    hardware.disks(disks).map_err(RunError::host("attach the disks"))?;
-    Ok(hardware)
+    fn equip(&self, machine: &Machine, accel: Accel, disks: Disks) -> Result<Hardware, RunError> {
+        let mut hardware = Hardware::new(machine, self.qemu.arch, accel);
+        hardware.disks(disks).map_err(RunError::host("attach the disks"))?;
+        Ok(hardware)
+    }
 }
 
 fn mount_request(layers: &[Layer]) -> Request {

@@ -8,10 +8,11 @@
 //! | A sandbox's life | `hypervisor`, `lifecycle`, `watch`, `verdict`, `folder`, `capture`, `collected` |
 //! | A ready VM | `launcher`, `handshake`, `accel`, `warm`, `snapshot`, `snapshot_cache`, `initramfs` |
 //! | Its disks | `disks`, `ext4`, `sparse` |
-//! | One QEMU | `vm`, `hardware`, `process`, `monitor`, `link` |
+//! | One QEMU | `vm`, `hardware`, `arch`, `process`, `monitor`, `link` |
 //! | Around it | `confine`, `relay` |
 
 mod accel;
+mod arch;
 mod capture;
 mod collected;
 mod confine;
@@ -42,6 +43,7 @@ mod warm;
 mod watch;
 
 pub use accel::{Accel, AccelChoice, UnknownAccel};
+pub use arch::Arch;
 pub use confine::{Safeguard, Weakness, confinement};
 pub use exit::{Ending, Exit, MAX_OUTPUT_BYTES, Output, RunError};
 pub use guest_agent::protocol::Collect;

@@ -28,7 +28,7 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 /// A distribution's kernel reserves 50 MiB, and the agent and a command's inputs need room too.
 const MIN_MEMORY_MIB: u32 = 96;
 
-/// QEMU's limit without an interrupt remapper.
+/// QEMU's limit on amd64 without an interrupt remapper.
 const MAX_CPUS: u32 = 255;
 
 /// From what the largest `files` fit in with room to spare, to what mounts in the least memory.
@@ -37,7 +37,7 @@ const DISK_MIB: RangeInclusive<u32> = 64..=1 << 20;
 /// A template on this host's disk, and the size of VM to give it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Machine {
-    /// An uncompressed ELF kernel that boots by PVH, or a bzImage.
+    /// For amd64, an uncompressed ELF that boots by PVH, or a bzImage. For arm64, an `Image`.
     pub kernel: PathBuf,
     /// A newc archive of uncompressed `modules/NN-name.ko`, loaded in the order of their names.
     pub modules: PathBuf,

@@ -4,24 +4,27 @@ use std::io;
 use std::path::PathBuf;
 use std::process::Command;
 
-const QEMU: &str = "qemu-system-x86_64";
+use crate::Arch;
+
 const AGENT: &str = "holdfast-guest";
 
-/// The first release whose `microvm` machine has ACPI, by which the guest finds its devices.
-const OLDEST_QEMU: (u32, u32) = (5, 2);
-
-const INSTALL_QEMU: &str = "install it; on Debian or Ubuntu, `apt-get install qemu-system-x86`";
 const INSTALL_AGENT: &str = "it is installed together with `holdfast`; keep both in one folder";
 
 /// Why this host cannot run sandboxes at all.
 #[derive(Debug, thiserror::Error)]
 pub enum SetupError {
     /// QEMU is not installed.
-    #[error("`{QEMU}` is not on PATH\nhelp: {INSTALL_QEMU}")]
-    NoQemu,
+    #[error(
+        "`{}` is not on PATH\nhelp: install it; on Debian or Ubuntu, `apt-get install {}`",
+        .0.qemu(),
+        .0.qemu_package()
+    )]
+    NoQemu(Arch),
     /// QEMU is broken or too old.
-    #[error("{path}: {cause}\nhelp: use QEMU {}.{} or newer", OLDEST_QEMU.0, OLDEST_QEMU.1)]
+    #[error("{path}: {cause}\nhelp: use QEMU {}.{} or newer", .arch.oldest_qemu().0, .arch.oldest_qemu().1)]
     UnusableQemu {
+        /// The guests that it is for.
+        arch: Arch,
         /// The program that was found.
         path: PathBuf,
         /// What is wrong with it.
@@ -51,6 +54,8 @@ pub enum SetupError {
 /// An installed QEMU.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Qemu {
+    /// The guests that it runs.
+    pub arch: Arch,
     /// The program.
     pub path: PathBuf,
     /// Its release and build, such as `7.2.22 (Debian 1:7.2+dfsg-7)`.
@@ -58,16 +63,16 @@ pub struct Qemu {
 }
 
 impl Qemu {
-    /// Finds QEMU on `PATH`, and checks that it runs and is new enough.
-    pub fn find() -> Result<Self, SetupError> {
-        let path = which::which(QEMU).map_err(|_| SetupError::NoQemu)?;
+    /// Finds the QEMU for `arch` on `PATH`, and checks that it runs and is new enough.
+    pub fn find(arch: Arch) -> Result<Self, SetupError> {
+        let path = which::which(arch.qemu()).map_err(|_| SetupError::NoQemu(arch))?;
         let banner = Command::new(&path).arg("--version").output();
         let version = banner
             .map_err(|error| error.to_string())
-            .and_then(|banner| supported_version(&String::from_utf8_lossy(&banner.stdout)));
+            .and_then(|banner| supported_version(arch, &String::from_utf8_lossy(&banner.stdout)));
         match version {
-            Ok(version) => Ok(Self { path, version }),
-            Err(cause) => Err(SetupError::UnusableQemu { path, cause }),
+            Ok(version) => Ok(Self { arch, path, version }),
+            Err(cause) => Err(SetupError::UnusableQemu { arch, path, cause }),
         }
     }
 }
@@ -79,12 +84,12 @@ pub fn find_agent() -> Result<PathBuf, SetupError> {
     beside.or_else(|| which::which(AGENT).ok()).ok_or(SetupError::NoAgent)
 }
 
-fn supported_version(banner: &str) -> Result<String, String> {
+fn supported_version(arch: Arch, banner: &str) -> Result<String, String> {
     let first_line = banner.lines().next().unwrap_or_default();
     let (_, version) = first_line.split_once("version ").unwrap_or_default();
     let mut numbers = version.split(['.', ' ']).map_while(|number| number.parse().ok());
     match numbers.next().zip(numbers.next()) {
-        Some(release) if release >= OLDEST_QEMU => Ok(version.to_owned()),
+        Some(release) if release >= arch.oldest_qemu() => Ok(version.to_owned()),
         Some(_) => Err(format!("version {version} is too old")),
         None => Err("`--version` prints no version".into()),
     }
@@ -96,9 +101,12 @@ mod tests {
 
     #[test]
     fn versions_are_compared_as_numbers() {
-        let check = |version| supported_version(&format!("QEMU emulator version {version}\n(c)"));
-        assert_eq!(check("10.0.2 (Debian)").unwrap(), "10.0.2 (Debian)");
-        assert_eq!(check("4.2.1").unwrap_err(), "version 4.2.1 is too old");
-        assert!(supported_version("").unwrap_err().contains("no version"));
+        let check = |arch, version| {
+            supported_version(arch, &format!("QEMU emulator version {version}\n(c)"))
+        };
+        assert_eq!(check(Arch::Amd64, "10.0.2 (Debian)").unwrap(), "10.0.2 (Debian)");
+        assert_eq!(check(Arch::Amd64, "4.2.1").unwrap_err(), "version 4.2.1 is too old");
+        assert!(check(Arch::Amd64, "5.2.0").is_ok() && check(Arch::Arm64, "5.2.0").is_err());
+        assert!(supported_version(Arch::Amd64, "").unwrap_err().contains("no version"));
     }
 }

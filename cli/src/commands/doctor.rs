@@ -88,7 +88,7 @@ impl Check {
 }
 
 fn qemu() -> Result<Found, Failure> {
-    let Qemu { path, version } = Qemu::find()?;
+    let Qemu { path, version, .. } = Qemu::find(sandbox::Arch::HOST)?;
     Ok((State::Ok, format!("{}, version {version}", path.display())))
 }
 

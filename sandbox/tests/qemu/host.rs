@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use holdfast_sandbox::{
-    AccelChoice, Collect, Command, Config, Ending, Exit, Hypervisor, Machine, RunError,
+    AccelChoice, Arch, Collect, Command, Config, Ending, Exit, Hypervisor, Machine, RunError,
 };
 use rustix::process::{Flock, FlockType, Pid, Signal};
 use tempfile::TempDir;
@@ -101,9 +101,14 @@ impl Drop for Host {
 }
 
 pub(crate) fn config(dir: &Path) -> Config {
+    let (arch, agent) = match rig::arm64_guest() {
+        Some(folder) => (Arch::Arm64, folder.join("holdfast-guest")),
+        None => (Arch::HOST, rig::binary("holdfast-guest")),
+    };
     Config {
         dir: dir.to_owned(),
-        agent: rig::binary("holdfast-guest"),
+        arch,
+        agent,
         // No test here has a network, unless it names a relay of its own.
         relay: "/no/relay".into(),
         accel: AccelChoice::Tcg,

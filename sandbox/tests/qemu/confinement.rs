@@ -242,10 +242,9 @@ fn machine_in(dir: &Path) -> Machine {
 fn run_again_as_nobody() {
     let (dir, machine) = (tempfile::tempdir().unwrap(), busybox());
     let (test, agent) = (env::current_exe().unwrap(), crate::host::config(dir.path()).agent);
-    let built = test.ancestors().nth(2).unwrap();
     for (from, to) in [
         (&test, Path::new("deps/test")),
-        (&agent, agent.strip_prefix(built).unwrap()),
+        (&agent, Path::new("holdfast-guest")),
         (&machine.kernel, Path::new("kernel")),
         (&machine.modules, Path::new("modules")),
         (&machine.layers[0], Path::new("layer")),
@@ -261,6 +260,7 @@ fn run_again_as_nobody() {
     let mut copy = process::Command::new(dir.path().join("deps/test"));
     copy.args(["--exact", thread::current().name().unwrap()]).uid(NOBODY).gid(NOBODY);
     copy.env(USERS_DIR, dir.path()).env("HOLDFAST_QEMU_FOLDERS", dir.path().join("granted"));
+    copy.envs(rig::arm64_guest().map(|_| ("HOLDFAST_TEST_ARM64_GUEST", dir.path())));
     let output = copy.current_dir(&dir).output().unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
     assert!(report.contains(" 1 passed"), "{report}{}", String::from_utf8_lossy(&output.stderr));

@@ -5,18 +5,22 @@
 //! The same calls in the same order give the same answers.
 
 mod affinity;
+mod consolidate;
 mod index;
 mod packing;
+#[cfg(test)]
+mod tests;
 
 use bucket_layout::plan::Reason;
 use bucket_layout::{Digest, Resources, TenantName, Tier};
 
 use self::affinity::{Affinity, Holders};
+pub use self::consolidate::{Movable, Move};
 use self::index::{Index, Shelf};
-use self::packing::{Amounts, Packing, amounts};
+use self::packing::{Amounts, Apply, Packing};
 
 /// From each shelf of the index. More pack no better.
-const CANDIDATES_PER_SHELF: usize = 8;
+const CANDIDATES_PER_SHELF: usize = 16;
 
 /// What a sandbox wants of a worker.
 #[derive(Debug, Clone, Copy)]
@@ -49,6 +53,9 @@ struct Weights {
     stranding: f64,
     /// The cost of using a worker that was empty.
     opening: f64,
+    /// Its further cost for the share of the workers in use that is spare. With little to spare,
+    /// another will soon be needed anyway, and opening it early is better than stranding.
+    opening_early: f64,
     /// The gain from a worker that holds the template warm.
     warm: f64,
     /// The gain from a worker that has the tenant's caches.
@@ -57,8 +64,15 @@ struct Weights {
     mixing: f64,
 }
 
-const WEIGHTS: Weights =
-    Weights { slack: 1.0, stranding: 10.0, opening: 10.0, warm: 0.5, near: 0.05, mixing: 100.0 };
+const WEIGHTS: Weights = Weights {
+    slack: 1.0,
+    stranding: 10.0,
+    opening: 0.5,
+    opening_early: 20.0,
+    warm: 0.5,
+    near: 0.05,
+    mixing: 100.0,
+};
 
 /// The workers of a cell, and what each holds.
 #[derive(Debug, Clone)]
@@ -125,11 +139,7 @@ impl Placer {
             return;
         }
         self.account(worker, ask, count, u64::saturating_add);
-        let has_room = |worker| ask.size.fits_in(self.index.free(worker));
-        self.tenants.note(ask.tenant, worker, has_room);
-        if let Some(template) = &ask.template {
-            self.templates.note(template, worker, has_room);
-        }
+        self.note_caches(worker, ask);
     }
 
     /// Takes sandboxes off the worker that they occupied. Its caches stay.
@@ -144,15 +154,15 @@ impl Placer {
 
     /// The best of the workers that `allows` accepts. `None` means that none of them has room.
     pub fn choose(&self, ask: Ask, allows: impl Fn(usize) -> bool) -> Option<Choice> {
-        self.choose_among(&Shelf::ALL, ask, allows).map(|(_, choice)| choice)
+        self.choose_among(|_| true, ask, allows)
     }
 
     fn choose_among(
         &self,
-        shelves: &[Shelf],
+        is_open: impl Fn(Shelf) -> bool,
         ask: Ask,
         allows: impl Fn(usize) -> bool,
-    ) -> Option<(f64, Choice)> {
+    ) -> Option<Choice> {
         let mut contest = Contest {
             placer: self,
             ask,
@@ -166,7 +176,8 @@ impl Placer {
             if is_mixing && contest.best.is_some_and(|(cost, _)| cost < least_cost_of_mixing) {
                 break;
             }
-            for &shelf in shelves.iter().filter(|shelf| shelf.mixes(ask.tier) == is_mixing) {
+            let is_due = |&shelf: &Shelf| is_open(shelf) && shelf.mixes(ask.tier) == is_mixing;
+            for shelf in Shelf::ALL.into_iter().filter(is_due) {
                 let enter = |worker| contest.enter(worker);
                 self.index.tightest(shelf, ask.size, CANDIDATES_PER_SHELF, &allows, enter);
             }
@@ -174,22 +185,32 @@ impl Placer {
         contest.best?;
         let is_possible = |&worker: &usize| {
             ask.size.fits_in(self.free(worker))
-                && shelves.contains(&self.workers[worker].shelf())
+                && is_open(self.workers[worker].shelf())
                 && allows(worker)
         };
         for holders in [contest.warm, contest.near].into_iter().flatten() {
             let leads = holders.leads().filter(is_possible).take(CANDIDATES_PER_SHELF);
             leads.for_each(|worker| contest.enter(worker));
         }
-        contest.best
+        contest.best.map(|(_, choice)| choice)
     }
 
-    fn account(&mut self, at: usize, ask: Ask, count: u32, apply: fn(u64, u64) -> u64) {
-        let (worker, count) = (&mut self.workers[at], u64::from(count));
-        for (used, amount) in worker.used.iter_mut().zip(amounts(ask.size)) {
-            *used = apply(*used, amount * count);
+    fn note_caches(&mut self, worker: usize, ask: Ask) {
+        let has_room = |worker| ask.size.fits_in(self.index.free(worker));
+        self.tenants.note(ask.tenant, worker, has_room);
+        if let Some(template) = &ask.template {
+            self.templates.note(template, worker, has_room);
         }
+    }
+
+    fn account(&mut self, at: usize, ask: Ask, count: u32, apply: Apply) {
+        let (worker, count) = (&mut self.workers[at], u64::from(count));
+        packing::tally(&mut worker.used, ask.size, count, apply);
+        let was_empty = worker.sandboxes == 0;
         worker.sandboxes = apply(worker.sandboxes, count);
+        if was_empty != (worker.sandboxes == 0) {
+            self.packing.account_worker(worker.capacity, apply);
+        }
         match ask.tier {
             Some(Tier::Paid) => worker.paid_sandboxes = apply(worker.paid_sandboxes, count),
             Some(Tier::Free) => worker.free_sandboxes = apply(worker.free_sandboxes, count),
@@ -197,7 +218,7 @@ impl Placer {
         }
         let free = worker.capacity.minus(packing::resources(worker.used));
         self.index.set(at, worker.shelf(), free);
-        self.packing.account(ask.size, count, apply);
+        self.packing.account_sandboxes(ask.size, count, apply);
     }
 }
 
@@ -220,7 +241,10 @@ impl Contest<'_> {
         let is_mixing = shelf.mixes(self.ask.tier);
         let cost = weights.slack * packing.slack(after)
             + weights.stranding * (packing.stranded(after) - packing.stranded(before))
-            + when(shelf == Shelf::Empty, weights.opening)
+            + when(
+                shelf == Shelf::Empty,
+                weights.opening + weights.opening_early * packing.spare(),
+            )
             + when(is_mixing, weights.mixing);
         let is_best = |cost| self.best.is_none_or(|(least, _)| cost < least);
         if !is_best(cost - weights.warm - weights.near) {

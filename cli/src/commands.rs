@@ -13,6 +13,7 @@ mod pause;
 mod planner;
 mod relay;
 mod remove;
+mod replay;
 mod results;
 mod retry;
 mod run;
@@ -74,6 +75,8 @@ pub(crate) enum Command {
     /// Overrule the brake that holds the work of silent workers
     #[command(subcommand)]
     Brake(brake::Brake),
+    /// Place a trace of VMs on imagined workers, to see how many it needs
+    Replay(replay::Replay),
     #[command(hide = true)]
     Relay(relay::Relay),
 }
@@ -97,6 +100,7 @@ impl Command {
     async fn dispatch(self, globals: &Globals) -> Outcome {
         match self {
             Self::Relay(command) => command.run(),
+            Self::Replay(command) => command.run(globals),
             Self::Run(command) => command.run(globals).await,
             Self::Submit(command) => command.run(globals).await,
             Self::Wait(command) => command.run(globals).await,

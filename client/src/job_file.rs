@@ -7,6 +7,7 @@ mod encoding;
 mod error;
 mod inputs;
 mod list;
+mod named_rows;
 mod pattern;
 mod recipe;
 mod settings;
@@ -22,6 +23,7 @@ use bucket_layout::{Arch, JobName, Resources, Task, TemplateName, Terms};
 use self::error::Place;
 pub use self::error::{InputError, closest};
 pub use self::inputs::Input;
+pub use self::named_rows::NamedRows;
 use self::recipe::Recipe;
 use self::tasks::{Source, Tasks};
 

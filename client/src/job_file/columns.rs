@@ -18,15 +18,27 @@ pub(super) struct Columns {
 #[derive(Debug, Clone)]
 pub(super) struct Column {
     pub(super) name: String,
-    /// Its first placeholder.
-    pub(super) used_at: Place,
+    /// Its first placeholder, if a job file asks for it.
+    pub(super) used_at: Option<Place>,
+    pub(super) is_optional: bool,
 }
 
 impl Columns {
+    /// Those that a program asks for, not a placeholder. The required ones take the first slots.
+    pub(super) fn fixed(required: &[&str], optional: &[&str]) -> Self {
+        let column = |&name: &&str| Column {
+            name: name.to_owned(),
+            used_at: None,
+            is_optional: optional.contains(&name),
+        };
+        Self { all: required.iter().chain(optional).map(column).collect(), slots: HashMap::new() }
+    }
+
     /// Gives the column's slot.
     pub(super) fn add(&mut self, name: &str, used_at: &Place) -> usize {
         *self.slots.entry(name.to_owned()).or_insert_with(|| {
-            self.all.push(Column { name: name.to_owned(), used_at: used_at.clone() });
+            let (used_at, is_optional) = (Some(used_at.clone()), name == INDEX);
+            self.all.push(Column { name: name.to_owned(), used_at, is_optional });
             self.all.len() - 1
         })
     }
@@ -37,14 +49,14 @@ impl Columns {
 
     /// Those that a list cannot do without.
     pub(super) fn required(&self) -> impl Iterator<Item = &Column> {
-        self.all.iter().filter(|column| column.name != INDEX)
+        self.all.iter().filter(|column| !column.is_optional)
     }
 
     pub(super) fn slot_of_index(&self) -> Option<usize> {
         self.slots.get(INDEX).copied()
     }
 
-    /// For each slot, its position among a list's `names`. Only `index` may have none.
+    /// For each slot, its position among a list's `names`. Only an optional one may have none.
     pub(super) fn locate(
         &self,
         names: &[&str],
@@ -62,7 +74,7 @@ impl Columns {
             }
             match found[..] {
                 [position] => Ok(Some(position)),
-                [] if column.name == INDEX => Ok(None),
+                [] if column.is_optional => Ok(None),
                 [] => Err(column.missing(names, header)),
                 [first, second, ..] => Err(column.ambiguous(names[first], names[second], header)),
             }
@@ -76,11 +88,14 @@ impl Column {
         let names: Vec<_> =
             names.iter().map(|name| name.trim()).filter(|name| !name.is_empty()).collect();
         let mut help = suggest(&self.name, "columns", &names);
+        let Some(used_at) = &self.used_at else {
+            return list.error(format!("no column {}", quote(&self.name)), help);
+        };
         if closest(&self.name, names).is_none() {
             help = format!("{help} {LITERAL_BRACES}");
         }
         let cause = format!("no column {} in {}", quote(&self.name), list.file.display());
-        self.used_at.error(cause, help)
+        used_at.error(cause, help)
     }
 
     pub(super) fn ambiguous(&self, first: &str, second: &str, place: &Place) -> InputError {

@@ -73,8 +73,8 @@ impl Rows {
     fn open(source: &Source, recipe: &Recipe) -> Result<Self, InputError> {
         match source {
             Source::Count(count) => match recipe.columns.required().next() {
-                None => Ok(Self::Count(*count)),
-                Some(Column { name, used_at }) => Err(used_at.error(
+                None | Some(Column { used_at: None, .. }) => Ok(Self::Count(*count)),
+                Some(Column { name, used_at: Some(used_at), .. }) => Err(used_at.error(
                     format!(
                         "no column {}: a job with `count` has only `{{{{index}}}}`",
                         quote(name)

@@ -104,9 +104,14 @@ fn miscounted(key: &Key, object: &Object<'_>, columns: &Columns) -> InputError {
         0 => {
             let entries = entries(object).unwrap_or_default();
             let names: Vec<_> = entries.iter().map(|(name, _)| name.as_ref()).collect();
-            let cause = format!("no column {}, which {} uses", quote(&key.name), column.used_at);
+            let user = column.used_at.as_ref().map(|place| format!(", which {place} uses"));
+            let cause = format!("no column {}{}", quote(&key.name), user.unwrap_or_default());
             object.place.error(cause, suggest(&key.name, "columns", &names))
         }
+        1 if column.used_at.is_none() => object.place.error(
+            format!("this row has a column {} and the first has none", quote(&key.name)),
+            "give every row that column, or none",
+        ),
         1 => object.place.error(
             "this row has a column `index` and the first has none, so `{{index}}` is ambiguous",
             "give every row that column, or none",

@@ -16,6 +16,7 @@ mod junk;
 mod laptop;
 mod network;
 mod outages;
+mod replay;
 mod reruns;
 mod restarts;
 mod secrets;

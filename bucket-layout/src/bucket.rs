@@ -10,10 +10,9 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
 use crate::capacity::Capacity;
-use crate::head::{Head, PlanRef};
+use crate::head::Head;
 use crate::job::{Job, Templates};
 use crate::keys::{self, Key};
-use crate::plan::Plan;
 use crate::store::{Listed, Object, Pace, Store, StoreError, Version, When};
 use crate::task_list::Section;
 use crate::template::Catalogue;
@@ -173,12 +172,6 @@ impl Bucket {
         let head = self.read_versioned::<Head>(&key).await?;
         let checked = head.as_ref().map_or(Ok(()), |head| head.record.check(fleet, cell));
         checked.map(|()| head).map_err(|flaw| flaw.at(&key))
-    }
-
-    /// The whole plan that a head points to. A cell that has none yet has an empty one.
-    pub async fn plan(&self, head: &Head) -> Result<Plan, BucketError> {
-        let Some(PlanRef { id, ledger, .. }) = head.plan else { return Ok(Plan::default()) };
-        self.read_section(&keys::plan(&head.cell, id), ledger).await
     }
 
     /// The templates of a job's tasks. A named one costs no request.

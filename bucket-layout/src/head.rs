@@ -114,11 +114,13 @@ pub struct PlanId {
 pub struct PlanRef {
     /// The object.
     pub id: PlanId,
+    /// The first object of its [chain](crate::plan_object). It needs none from before that.
+    pub base: PlanId,
     /// How many index entries a log's id can hash to.
     pub slots: u32,
     /// A log's entry is among this many, from the one that it hashes to.
     pub window: u32,
-    /// The whole [`Plan`](crate::plan::Plan).
+    /// Its [`Ledger`](crate::plan_object::Ledger).
     pub ledger: Section,
 }
 

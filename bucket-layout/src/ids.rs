@@ -1,5 +1,6 @@
 //! The ids that Holdfast draws or computes. None is ever used twice.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 
@@ -15,8 +16,24 @@ pub struct InvalidId;
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident, $bytes:literal) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Clone, Copy, PartialEq, Eq, Hash)]
         pub struct $name([u8; $bytes]);
+
+        impl Ord for $name {
+            /// As its bytes. The first few nearly always decide, and a tick compares millions.
+            #[inline]
+            fn cmp(&self, other: &Self) -> Ordering {
+                let start = |id: &Self| u128::from_be_bytes(std::array::from_fn(|at| id.0[at]));
+                start(self).cmp(&start(other)).then_with(|| self.0[16..].cmp(&other.0[16..]))
+            }
+        }
+
+        impl PartialOrd for $name {
+            #[inline]
+            fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+                Some(self.cmp(other))
+            }
+        }
 
         impl $name {
             /// The id's bytes.

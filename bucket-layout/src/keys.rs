@@ -164,6 +164,11 @@ pub fn capacity(name: &CellName) -> Key {
     cell(name).join("capacity.json")
 }
 
+/// A cell's cordons.
+pub fn cordons(name: &CellName) -> Key {
+    cell(name).join("cordons")
+}
+
 /// All of a cell's plans.
 pub fn plans(name: &CellName) -> Key {
     cell(name).join("plans")

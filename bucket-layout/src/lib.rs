@@ -5,6 +5,7 @@
 mod blob;
 mod bucket;
 pub mod capacity;
+pub mod cordon;
 mod envelope;
 pub mod head;
 mod ids;

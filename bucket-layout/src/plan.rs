@@ -3,20 +3,25 @@
 //! Each task of each job is in exactly one place: the job's pool, one assignment, one verdict, the
 //! job's results, or another cell.
 
+mod slice;
+
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use self::slice::{Slice, SlicedJob, VerifiedSlice};
 use crate::head::PlanId;
-use crate::job::{Histories, Job, Outcome, Pause, ResultIndex, Templates};
+use crate::job::{Histories, Job, Outcome, Pause, ResultIndex};
 use crate::limit::{Amounts, Shares};
 use crate::tenant::Tenants;
-use crate::{AssignmentId, CellName, FleetId, JobId, LogId, Ranges, Record, Resources, WorkerName};
+use crate::{AssignmentId, JobId, LogId, Ranges, Resources, WorkerName};
 
 /// Everything that a planner has decided and that still matters.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Plan {
     /// The plan that this one was made from.
     pub parent: Option<PlanId>,
@@ -28,20 +33,11 @@ pub struct Plan {
     pub tenants: Tenants,
 }
 
-impl Record for Plan {
-    const KIND: [u8; 4] = *b"plan";
-    const MAX_BYTES: u64 = 1 << 30;
-
-    fn absurdity(&self) -> Option<&'static str> {
-        self.jobs.values().find_map(|job| job.results.absurdity())
-    }
-}
-
 /// A job in hand.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct PlannedJob {
-    /// What was submitted.
-    pub job: Arc<Job>,
+pub struct PlannedJob<J = Arc<Job>> {
+    /// What was submitted. A [ledger](crate::plan_object::Ledger) does not repeat it.
+    pub job: J,
     /// A user asked that it stop.
     pub cancelled: bool,
     /// Whether a user has paused it.
@@ -85,6 +81,23 @@ impl PlannedJob {
     }
 }
 
+impl<J> PlannedJob<J> {
+    pub(crate) fn with_job<K>(self, job: K) -> PlannedJob<K> {
+        PlannedJob {
+            job,
+            cancelled: self.cancelled,
+            pause: self.pause,
+            pool: self.pool,
+            moved: self.moved,
+            histories: self.histories,
+            verdict_log: self.verdict_log,
+            verdicts: self.verdicts,
+            next_verdict: self.next_verdict,
+            results: self.results,
+        }
+    }
+}
+
 /// Results that the planner decided, for tasks that no worker holds.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Verdict {
@@ -119,12 +132,14 @@ pub struct PlannedLog {
     pub reserved: Amounts,
     /// What it is to leave room for.
     pub make_way: Option<MakeWay>,
+    /// It is to leave the cell, and to stop what still runs this long after it hears so.
+    pub drain: Option<Duration>,
 }
 
 impl PlannedLog {
     /// A log that holds nothing.
     pub fn new(worker: WorkerName, capacity: Resources, standing: Standing, next: u32) -> Self {
-        let (damage, assignments, shares, reserved, make_way) = Default::default();
+        let (damage, assignments, shares, reserved, make_way, drain) = Default::default();
         let next_segment = next;
         Self {
             worker,
@@ -136,7 +151,14 @@ impl PlannedLog {
             shares,
             reserved,
             make_way,
+            drain,
         }
+    }
+
+    pub(crate) fn holding(&self, assignments: BTreeMap<AssignmentId, Assignment>) -> Self {
+        let (worker, damage) = (self.worker.clone(), self.damage.clone());
+        let (shares, reserved) = (self.shares.clone(), self.reserved.clone());
+        Self { worker, damage, assignments, shares, reserved, ..*self }
     }
 }
 
@@ -209,68 +231,18 @@ impl From<Reason> for u8 {
     }
 }
 
-/// One worker's part of a plan. It names no generation, so it changes only when its content does.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Slice {
-    /// The bucket that it was written for.
-    pub fleet: FleetId,
-    /// The cell that it was written for.
-    pub cell: CellName,
-    /// The log that it was written for.
-    pub log: LogId,
-    /// The jobs of its assignments.
-    pub jobs: BTreeMap<JobId, SlicedJob>,
-    /// The tasks that the worker holds.
-    pub assignments: BTreeMap<AssignmentId, Assignment>,
-    /// The settings of those tenants of the jobs that have any.
-    pub tenants: Tenants,
-    /// Its shares of the cell's limits.
-    pub shares: Shares,
-    /// What it is to leave room for.
-    pub make_way: Option<MakeWay>,
-}
-
-impl Slice {
-    /// A slice that holds nothing.
-    pub fn empty(fleet: FleetId, cell: CellName, log: LogId) -> Self {
-        let (jobs, assignments, tenants, shares, make_way) = Default::default();
-        Self { fleet, cell, log, jobs, assignments, tenants, shares, make_way }
-    }
-}
-
-impl Record for Slice {
-    const KIND: [u8; 4] = *b"slce";
-    const MAX_BYTES: u64 = 64 << 20;
-}
-
-/// What a worker is told of a job.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SlicedJob {
-    /// What was submitted.
-    pub job: Arc<Job>,
-    /// The explicit stop: its running tasks are to be ended.
-    pub cancelled: bool,
-    /// Whether a user has paused it.
-    pub pause: Pause,
-    /// Its one template has booted somewhere, so a worker that cannot boot it is itself at fault.
-    pub proven: bool,
-}
-
-impl Plan {
-    pub(crate) fn slice(&self, fleet: FleetId, cell: &CellName, log: LogId) -> Slice {
-        let mut slice = Slice::empty(fleet, cell.clone(), log);
-        let Some(log) = self.logs.get(&log) else { return slice };
-        for planned in log.assignments.values().filter_map(|it| self.jobs.get(&it.job)) {
-            let PlannedJob { job, cancelled, pause, results, .. } = planned;
-            let proven = matches!(job.templates, Templates::Named { .. })
-                && results.tally.count(Outcome::ran) > 0;
-            let sliced =
-                SlicedJob { job: job.clone(), cancelled: *cancelled, pause: *pause, proven };
-            slice.jobs.insert(job.id, sliced);
-            let tenant = self.tenants.get_key_value(&job.terms.tenant);
-            slice.tenants.extend(tenant.map(|(name, tenant)| (name.clone(), *tenant)));
-        }
-        let (assignments, shares) = (log.assignments.clone(), log.shares.clone());
-        Slice { assignments, shares, make_way: log.make_way, ..slice }
+/// Reads as the end of "it went to that worker because …".
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let reasons = [
+            (self.is_queued, "the cell was full and its queue was among the shortest"),
+            (self.is_packed, "it had room and was in use already"),
+            (!self.is_queued && !self.is_packed, "it was idle"),
+            (self.is_warm, "it held the template warm"),
+            (self.is_near_tenant, "it had the tenant's caches"),
+            (self.is_apart, "it ran nothing of the other tier"),
+        ];
+        let reasons = reasons.into_iter().filter_map(|(holds, text)| holds.then_some(text));
+        f.write_str(&reasons.collect::<Vec<_>>().join("; "))
     }
 }

@@ -1,144 +1,114 @@
-//! How a plan is stored, so that a worker reads its own part in two requests however large the cell.
+//! How a plan is stored, so that a publish uploads what has changed, and a worker reads its own
+//! part in a few requests however large the cell.
 //!
 //! ```text
-//! index: 80-byte entries | one Slice record a log | the Plan record
-//! entry: log id: 16 | offset: u64 | length: u64 | slice's hash: 32 | checksum: 16
+//! the index | a Job record for each new job | a Slice record for each that changed | the Ledger
 //! ```
 //!
-//! The index is a hash table with linear probing and no wrap-around; the head gives its geometry.
-//! An empty entry has length 0. Every entry's checksum covers its number and the plan's id, so that
-//! "this plan has nothing for you" is as well proven as any other answer.
+//! What has not changed stays where an earlier object has it. Those objects form a *chain*, which
+//! begins with one that holds the whole plan. Now and then a new chain begins, and the old may go.
 
-use std::ops::Range;
+mod index;
+mod ledger;
+mod read;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
+pub use self::index::{find_slice, window};
+pub use self::ledger::Ledger;
 use crate::head::{PlanId, PlanRef};
-use crate::plan::{Plan, Slice};
+use crate::plan::{Plan, PlannedLog, SlicedJob};
 use crate::task_list::Section;
-use crate::{CellName, Digest, Flaw, FleetId, LogId, Record};
+use crate::{CellName, FleetId, JobId, LogId, Record};
 
-const FIELD_BYTES: usize = 64;
-const ENTRY_BYTES: usize = FIELD_BYTES + 16;
+/// Whoever reads a whole plan makes a request for each object of its chain.
+const MAX_CHAIN: usize = 64;
 
-/// A half-empty table of random ids has probes of a few dozen at worst.
-const MAX_WINDOW: u32 = 4096;
-
-/// Lays a plan out as an object, and says how to read it.
-pub fn encode(plan: &Plan, id: PlanId, fleet: FleetId, cell: &CellName) -> (Bytes, PlanRef) {
-    let slots = (2 * plan.logs.len() as u32).max(1);
-    let mut table: Vec<Option<LogId>> = vec![None; slots as usize];
-    let mut window = 1;
-    for &log in plan.logs.keys() {
-        let home = home_slot(log, slots) as usize;
-        let probe = table[home..].iter().take_while(|slot| slot.is_some()).count();
-        window = window.max(probe + 1);
-        table.resize(slots as usize + window - 1, None);
-        table[home + probe] = Some(log);
-    }
-
-    let mut object = vec![0; table.len() * ENTRY_BYTES];
-    for (number, log) in table.into_iter().enumerate() {
-        let fields = log.map_or(vec![0; FIELD_BYTES], |log| {
-            let Section { offset, bytes, digest } =
-                append(&mut object, &plan.slice(fleet, cell, log).encode());
-            [&log.as_bytes()[..], &offset.to_le_bytes(), &bytes.to_le_bytes(), digest.as_bytes()]
-                .concat()
-        });
-        let entry = [&fields[..], &checksum(id, number as u64, &fields)].concat();
-        object[number * ENTRY_BYTES..][..ENTRY_BYTES].copy_from_slice(&entry);
-    }
-    let ledger = append(&mut object, &plan.encode());
-    (object.into(), PlanRef { id, slots, window: window as u32, ledger })
+/// Where a record is: in the current plan's object, or in an earlier one of its chain.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Place {
+    /// The object.
+    pub plan: PlanId,
+    /// The part of it.
+    pub section: Section,
 }
 
-/// The bytes of the index that hold a log's entry, if it has one.
-pub fn window(plan: &PlanRef, log: LogId) -> Result<Range<u64>, Flaw> {
-    if plan.slots == 0 || !(1..=MAX_WINDOW).contains(&plan.window) {
-        return Err(Flaw::Malformed("its index has an impossible shape".to_owned()));
-    }
-    let first = home_slot(log, plan.slots);
-    Ok(first * ENTRY_BYTES as u64..(first + u64::from(plan.window)) * ENTRY_BYTES as u64)
-}
-
-/// Finds where a log's slice is, in the bytes that [`window`] named.
-pub fn find_slice(plan: &PlanRef, log: LogId, bytes: &[u8]) -> Result<Option<Section>, Flaw> {
-    let window = window(plan, log)?;
-    if (bytes.len() as u64) < window.end - window.start {
-        return Err(Flaw::Truncated);
-    }
-    for (entry, number) in bytes.chunks_exact(ENTRY_BYTES).zip(home_slot(log, plan.slots)..) {
-        let (fields, sum) = entry.split_at(FIELD_BYTES);
-        if sum != checksum(plan.id, number, fields) {
-            return Err(Flaw::Checksum);
-        }
-        let section = Section {
-            offset: u64::from_le_bytes(field(fields, 16)),
-            bytes: u64::from_le_bytes(field(fields, 24)),
-            digest: field(fields, 32).into(),
-        };
-        if section.bytes > 0 && LogId::from(field(fields, 0)) == log {
-            return Ok(Some(section));
-        }
-    }
-    Ok(None)
-}
-
-/// A slice that has passed every check, with the bytes that it was read from.
+/// Where every record of a plan is. Only its writer knows this, so each term begins a new chain.
 #[derive(Debug, Clone)]
-pub struct VerifiedSlice {
-    slice: Slice,
-    bytes: Bytes,
+pub struct Layout {
+    /// What the head says of it.
+    pub reference: PlanRef,
+    ledgers: Vec<Place>,
+    jobs: BTreeMap<JobId, Place>,
+    slices: BTreeMap<LogId, Place>,
+    /// How much more the chain's later objects may hold before they outweigh its first.
+    spare_bytes: usize,
 }
 
-impl VerifiedSlice {
-    /// Checks magic, size, checksum, version, addressee and sense.
-    pub fn new(bytes: Bytes, fleet: FleetId, cell: &CellName, log: LogId) -> Result<Self, Flaw> {
-        let slice = Slice::decode(&bytes)?;
-        if slice.fleet != fleet {
-            return Err(Flaw::Foreign("fleet"));
-        } else if slice.cell != *cell {
-            return Err(Flaw::Foreign("cell"));
-        } else if slice.log != log {
-            return Err(Flaw::Foreign("worker"));
+/// Lays a plan out as an object. With its parent's layout, that is of the changes alone, unless a
+/// new chain is due. So all uploads together are within about twice the changes.
+pub fn encode(
+    plan: &Plan,
+    id: PlanId,
+    (fleet, cell): (FleetId, &CellName),
+    parent: Option<(&Plan, &Layout)>,
+) -> (Bytes, Layout) {
+    // A cell that has come to rest leaves one small object.
+    let parent = parent.filter(|(_, layout)| {
+        layout.ledgers.len() < MAX_CHAIN && layout.spare_bytes > 0 && !plan.jobs.is_empty()
+    });
+    let (nothing, layout) = (Plan::default(), parent.map(|(_, layout)| layout));
+    let before = parent.map_or(&nothing, |(plan, _)| plan);
+    let table = index::Table::new(plan.logs.keys().copied());
+    let mut object = vec![0; table.bytes()];
+    let mut append = |record: &[u8]| {
+        let section = Section::of(record, object.len() as u64);
+        object.extend_from_slice(record);
+        Place { plan: id, section }
+    };
+
+    let (mut jobs, mut retold) = (BTreeMap::new(), BTreeSet::new());
+    for (&job, planned) in &plan.jobs {
+        let old = before.jobs.get(&job);
+        let old = old.filter(|old| Arc::ptr_eq(&old.job, &planned.job) || old.job == planned.job);
+        let kept = old.and(layout).and_then(|layout| layout.jobs.get(&job));
+        jobs.insert(job, kept.copied().unwrap_or_else(|| append(&planned.job.encode())));
+        let tenant = &planned.job.terms.tenant;
+        if old.is_none_or(|old| SlicedJob::of(old, ()) != SlicedJob::of(planned, ()))
+            || before.tenants.get(tenant) != plan.tenants.get(tenant)
+        {
+            retold.insert(job);
         }
-        for assignment in slice.assignments.values() {
-            let job = slice.jobs.get(&assignment.job).filter(|it| it.job.id == assignment.job);
-            if job.is_none_or(|it| assignment.open.last() >= Some(it.job.tasks.count())) {
-                return Err(Flaw::Malformed("it assigns tasks that do not exist".to_owned()));
-            }
-        }
-        Ok(Self { slice, bytes })
     }
 
-    /// The slice as it is stored.
-    pub fn bytes(&self) -> &Bytes {
-        &self.bytes
+    let mut slices = BTreeMap::new();
+    for (&log, planned) in &plan.logs {
+        let old = before.logs.get(&log).filter(|old| !has_news(old, planned, &retold));
+        let kept = old.and(layout).and_then(|layout| layout.slices.get(&log));
+        let write = || append(&plan.slice(fleet, cell, log, &jobs).encode());
+        slices.insert(log, kept.copied().unwrap_or_else(write));
     }
+
+    let mut ledgers = layout.map(|layout| layout.ledgers.clone()).unwrap_or_default();
+    let ledger = append(&Ledger::between(before, plan, ledgers.clone()).encode());
+    ledgers.push(ledger);
+    table.write(&mut object, id, &slices);
+    let bytes = object.len() - table.bytes();
+    let spare_bytes = layout.map_or(bytes, |layout| layout.spare_bytes.saturating_sub(bytes));
+    let (base, slots, window) = (ledgers[0].plan, table.slots, table.window);
+    let reference = PlanRef { id, base, slots, window, ledger: ledger.section };
+    (object.into(), Layout { reference, ledgers, jobs, slices, spare_bytes })
 }
 
-impl std::ops::Deref for VerifiedSlice {
-    type Target = Slice;
-
-    fn deref(&self) -> &Slice {
-        &self.slice
-    }
-}
-
-fn home_slot(log: LogId, slots: u32) -> u64 {
-    u64::from_le_bytes(field(Digest::of(log.as_bytes()).as_bytes(), 0)) % u64::from(slots)
-}
-
-fn checksum(plan: PlanId, number: u64, fields: &[u8]) -> [u8; 16] {
-    Digest::of_parts([&plan.write.as_bytes()[..], &number.to_le_bytes(), fields]).shorten()
-}
-
-fn field<const BYTES: usize>(bytes: &[u8], offset: usize) -> [u8; BYTES] {
-    std::array::from_fn(|at| bytes[offset + at])
-}
-
-fn append(object: &mut Vec<u8>, record: &[u8]) -> Section {
-    let section = Section::of(record, object.len() as u64);
-    object.extend_from_slice(record);
-    section
+/// Whether a worker needs a new slice. That an assignment has shrunk is no news to the one who
+/// shrank it: it is as if that worker had not polled.
+fn has_news(old: &PlannedLog, new: &PlannedLog, retold: &BTreeSet<JobId>) -> bool {
+    let mut pairs = old.assignments.values().zip(new.assignments.values());
+    (&old.shares, old.make_way, old.drain) != (&new.shares, new.make_way, new.drain)
+        || !old.assignments.keys().eq(new.assignments.keys())
+        || pairs.any(|(old, new)| retold.contains(&new.job) || !old.recalled.covers(&new.recalled))
 }

@@ -3,11 +3,12 @@
 use std::ops::{BitAnd, BitOr, BitOrAssign, Range, Sub, SubAssign};
 
 use range_set_blaze::RangeSetBlaze;
-use serde::{Deserialize, Serialize};
+use serde::ser::SerializeSeq;
+use serde::{Deserialize, Serialize, Serializer};
 
 /// A set of numbers, stored as inclusive `[first, last]` pairs.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "Vec<(u32, u32)>", into = "Vec<(u32, u32)>")]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
+#[serde(from = "Vec<(u32, u32)>")]
 pub struct Ranges(RangeSetBlaze<u32>);
 
 impl Ranges {
@@ -29,6 +30,16 @@ impl Ranges {
     /// Whether it shares a number with `other`.
     pub fn overlaps(&self, other: &Self) -> bool {
         !self.0.is_disjoint(&other.0)
+    }
+
+    /// Whether it holds every number of `other`.
+    pub fn covers(&self, other: &Self) -> bool {
+        other.is_empty() || self.0.is_superset(&other.0)
+    }
+
+    /// Each unbroken run, as its first and last number.
+    pub fn runs(&self) -> impl Iterator<Item = (u32, u32)> + '_ {
+        self.0.ranges().map(|range| range.into_inner())
     }
 
     /// The lowest number.
@@ -70,6 +81,14 @@ impl Ranges {
     }
 }
 
+impl Serialize for Ranges {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let mut runs = to.serialize_seq(Some(self.0.ranges_len()))?;
+        self.runs().try_for_each(|run| runs.serialize_element(&run))?;
+        runs.end()
+    }
+}
+
 impl From<Range<u32>> for Ranges {
     fn from(range: Range<u32>) -> Self {
         let last = range.end.checked_sub(1);
@@ -91,7 +110,7 @@ impl From<Vec<(u32, u32)>> for Ranges {
 
 impl From<Ranges> for Vec<(u32, u32)> {
     fn from(ranges: Ranges) -> Self {
-        ranges.0.ranges().map(|range| range.into_inner()).collect()
+        ranges.runs().collect()
     }
 }
 

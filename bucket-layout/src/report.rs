@@ -11,7 +11,8 @@ use crate::job::{Histories, History, Tally};
 use crate::offer::Offer;
 use crate::plan::{Assignment, Slice};
 use crate::{
-    AssignmentId, Digest, JobId, JobName, LogId, MAX_TASKS, Ranges, Record, Resources, WorkerName,
+    AssignmentId, Digest, JobId, JobName, LogId, MAX_TASKS, Ranges, Record, Resources,
+    TemplateName, TenantName, WorkerName,
 };
 
 /// What one segment of a result log means.
@@ -84,8 +85,12 @@ pub struct Status {
     pub written_at: Timestamp,
     /// The daemon was told to stop, and this is its last word.
     pub stopped: bool,
+    /// It starts nothing more, and will leave the cell.
+    pub draining: bool,
     /// What it has.
     pub offer: Offer,
+    /// What it has run lately and still has the files of, from the latest.
+    pub warm: Vec<Warmth>,
     /// The serial of the shares that it keeps to.
     pub shares: u64,
     /// The latest head that it believed.
@@ -121,7 +126,7 @@ impl Record for Status {
 impl Status {
     /// Whether work dealt to it would start.
     pub fn takes_work(&self) -> bool {
-        !self.stopped && !self.troubles.iter().any(Trouble::stops_starts)
+        !self.stopped && !self.draining && !self.troubles.iter().any(Trouble::stops_starts)
     }
 
     /// Whether it has failed to get what a job needs.
@@ -144,6 +149,54 @@ impl Status {
         let waiting = &assignment.open - &self.running_of(id);
         self.settled.get(&id).map(|settled| &waiting - settled).unwrap_or(waiting)
     }
+
+    /// How far it is with each of its assignments, in one pass over what it runs.
+    ///
+    /// A status lags the log, so it may list a task whose result has been read. That is left out.
+    pub fn holdings_of<'a>(
+        &'a self,
+        assignments: &'a BTreeMap<AssignmentId, Assignment>,
+    ) -> impl Iterator<Item = Holding<'a>> {
+        let holding =
+            |(&id, assignment)| Holding { id, assignment, running: 0, waiting: Ranges::default() };
+        let mut holdings: Vec<_> = assignments.iter().map(holding).collect();
+        for task in &self.running {
+            if let Ok(at) = holdings.binary_search_by(|it| it.id.cmp(&task.assignment)) {
+                holdings[at].running +=
+                    u64::from(holdings[at].assignment.open.contains(task.position));
+            }
+        }
+        holdings.into_iter().map(|mut holding| {
+            if holding.running < holding.assignment.open.len() {
+                holding.waiting = self.waiting_of(holding.id, holding.assignment);
+            }
+            holding
+        })
+    }
+}
+
+/// One assignment, as its worker last told of it.
+#[derive(Debug)]
+pub struct Holding<'a> {
+    /// Its id.
+    pub id: AssignmentId,
+    /// What the plan says.
+    pub assignment: &'a Assignment,
+    /// How many of its tasks run.
+    pub running: u64,
+    /// Those that have not started.
+    pub waiting: Ranges,
+}
+
+/// A template that a worker can start without a download, and whom it last ran it for.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Warmth {
+    /// See [`Templates::digest`](crate::job::Templates::digest).
+    pub digest: Digest,
+    /// None for the images of a job that names no template.
+    pub template: Option<TemplateName>,
+    /// Whose job that was.
+    pub tenant: TenantName,
 }
 
 /// One sandbox.

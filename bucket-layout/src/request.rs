@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +20,8 @@ pub enum Request {
     Pause(Arc<Job>, Pause),
     /// Declare these workers lost, if the brake still holds them.
     ReleaseBrake(BTreeSet<LogId>),
+    /// Have this worker leave the cell, and give its tasks so long to end. The shortest time counts.
+    Drain(LogId, Duration),
 }
 
 impl Record for Request {
@@ -31,7 +34,7 @@ impl Request {
     pub fn job(&self) -> Option<&Arc<Job>> {
         match self {
             Self::Submit(job) | Self::Cancel(job) | Self::Pause(job, _) => Some(job),
-            Self::ReleaseBrake(_) => None,
+            Self::ReleaseBrake(_) | Self::Drain(..) => None,
         }
     }
 }

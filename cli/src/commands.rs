@@ -3,8 +3,10 @@
 mod brake;
 mod cancel;
 mod cell;
+mod cordon;
 mod doctor;
 mod download;
+mod drain;
 mod health;
 mod jobs;
 mod logs;
@@ -23,6 +25,7 @@ mod template;
 mod tenant;
 mod wait;
 mod worker;
+mod workers;
 
 use crate::connect::Globals;
 use crate::failure::{Failure, Outcome};
@@ -65,6 +68,14 @@ pub(crate) enum Command {
     Planner(planner::Planner),
     /// Run a cell's tasks on this machine
     Worker(worker::Worker),
+    /// List a cell's workers, and what each has
+    Workers,
+    /// Give workers no more work
+    Cordon(cordon::Cordon),
+    /// Let cordoned workers have work again
+    Uncordon(cordon::Cordon),
+    /// Have workers finish or give back their tasks, and leave the cell
+    Drain(drain::Drain),
     /// Check QEMU, acceleration, the kernel and the bucket
     Doctor,
     /// Check a cell from the bucket alone, and say how to mend it
@@ -118,6 +129,10 @@ impl Command {
             Self::Template(command) => command.run(globals).await,
             Self::Planner(command) => command.run(globals).await,
             Self::Worker(command) => command.run(globals).await,
+            Self::Workers => workers::run(globals).await,
+            Self::Cordon(command) => command.run(globals, true).await,
+            Self::Uncordon(command) => command.run(globals, false).await,
+            Self::Drain(command) => command.run(globals).await,
             Self::Doctor => doctor::run(globals).await,
             Self::Health => health::run(globals).await,
             Self::Cell(command) => command.run(globals).await,

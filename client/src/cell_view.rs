@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bucket_layout::cordon::Cordons;
 use bucket_layout::head::{Head, Holder, PlanId, Timing};
 use bucket_layout::plan::{Plan, Standing};
 use bucket_layout::report::Status;
@@ -25,6 +26,8 @@ pub struct CellView {
     pub head: Option<Head>,
     /// Its plan; empty if there is none, or it is damaged.
     pub plan: Arc<Plan>,
+    /// Its cordons; none if their record is damaged.
+    pub cordons: Cordons,
     /// Why the head or the plan cannot be believed.
     pub damage: Option<BucketError>,
     /// The statuses. They were read before the plan, so whatever they leave out, the plan has.
@@ -87,8 +90,19 @@ impl CellWatcher {
         self.statuses.refresh(&self.client.bucket, &self.cell).await?;
         let (name, at, statuses) =
             (self.cell.clone(), self.client.surroundings.now(), self.statuses.readable());
-        let mut view =
-            CellView { name, at, head: None, plan: Arc::default(), damage: None, statuses };
+        let cordons = match self.client.bucket.cordons(&self.cell).await {
+            Err(error) if error.is_flaw() => Cordons::new(),
+            cordons => cordons?,
+        };
+        let mut view = CellView {
+            name,
+            at,
+            cordons,
+            head: None,
+            plan: Arc::default(),
+            damage: None,
+            statuses,
+        };
         // A second try tells a plan that was collected between two reads from one that is damaged.
         if self.read_plan(&mut view).await.is_err() {
             match self.read_plan(&mut view).await {
@@ -114,7 +128,11 @@ impl CellWatcher {
         if let Some(reference) = head.plan {
             view.plan = match &self.plan {
                 Some((id, plan)) if *id == reference.id => plan.clone(),
-                _ => self.plan.insert((reference.id, bucket.plan(head).await?.into())).1.clone(),
+                known => {
+                    let known = known.as_ref().map(|(id, plan)| (*id, &**plan));
+                    let plan = bucket.plan_since(head, known).await?;
+                    self.plan.insert((reference.id, plan.into())).1.clone()
+                }
             };
         }
         Ok(())

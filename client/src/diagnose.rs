@@ -7,8 +7,7 @@ use bucket_layout::head::Holder;
 use bucket_layout::job::Job;
 use bucket_layout::plan::{PlannedJob, Standing};
 use bucket_layout::report::{Status, Trouble};
-use bucket_layout::tenant::Tenant;
-use bucket_layout::{JobId, LogId, Mebibytes, Resources};
+use bucket_layout::{JobId, LogId, Resources};
 use serde::Serialize;
 
 use crate::CellView;
@@ -222,43 +221,15 @@ impl CellView {
         stalled
     }
 
-    /// Why no live worker can ever start a job's tasks of one size, and the remedy.
+    /// Why no worker is given a job's tasks of one size, and the remedy.
     fn lack(&self, job: &Job, size: Resources, waiting: u64) -> Option<(String, &'static str)> {
-        let tenant = &job.terms.tenant;
-        let need = match waiting {
-            1 => format!("1 task needs {size}"),
-            _ => format!("{waiting} tasks each need {size}"),
-        };
-        let quota = self.plan.tenants.get(tenant).and_then(Tenant::quota);
-        let mut workers: Vec<_> = self.live_workers().collect();
-        let largest = workers.iter().map(|status| status.offer.capacity).max()?;
-        if quota.is_some_and(|quota| !size.fits_in(quota)) {
-            let problem = format!("{need}, more than the quota of tenant {tenant}");
-            return Some((problem, "raise it with `holdfast tenant set`"));
-        }
-        workers.retain(|status| size.fits_in(status.offer.capacity));
-        if workers.is_empty() {
-            let remedy = "start a larger worker, or cancel the job and ask for less";
-            return Some((
-                format!("{need}, which no worker has; the largest has {largest}"),
-                remedy,
-            ));
-        }
-        workers.retain(|status| job.cache_bytes <= status.offer.cache_bytes);
-        if workers.is_empty() {
-            let cache = Mebibytes::covering(job.cache_bytes);
-            let problem = format!(
-                "a task's kernel, layers and inputs take {cache}, more than any worker's cache"
-            );
-            return Some((problem, "start a worker with a larger --cache-size"));
-        }
-        let lacking: Option<Vec<_>> =
-            workers.iter().map(|it| it.offer.secrets.lacks(tenant, &job.terms.secrets)).collect();
-        let problem = format!(
-            "no worker that fits it grants the secret {} to tenant {tenant}",
-            lacking?.first()?
-        );
-        Some((problem, "start a worker with `--secret TENANT:NAME` or `--secrets-dir`"))
+        let over_quota =
+            self.over_quota(job, size).map(|it| (it, "raise it with `holdfast tenant set`"));
+        let (cause, remedy) = over_quota
+            .or_else(|| self.refusal(job, size).map(|it| (it.to_string(), it.remedy())))?;
+        let tasks =
+            if waiting == 1 { "1 task".to_owned() } else { format!("each of {waiting} tasks") };
+        Some((format!("{tasks} {cause}"), remedy))
     }
 }
 

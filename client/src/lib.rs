@@ -4,6 +4,7 @@
 
 mod archive;
 mod cell_view;
+mod cordons;
 mod diagnose;
 mod download;
 mod draft;
@@ -19,6 +20,8 @@ mod rows;
 mod submit;
 mod template_names;
 mod tenants;
+mod why;
+mod workers;
 
 use bucket_layout::job::Job;
 use bucket_layout::keys::Key;
@@ -33,6 +36,8 @@ pub use follow::{Follower, Progress, Unread};
 pub use import::{Import, Step};
 pub use submit::Submission;
 pub use template_names::Published;
+pub use why::Explanation;
+pub use workers::{WorkerState, WorkerView};
 
 /// Enough to hide a cloud's latency.
 const CONCURRENT_READS: usize = 16;

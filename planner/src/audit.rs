@@ -3,7 +3,8 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bucket_layout::limit::Limit;
 use bucket_layout::plan::{Assignment, Plan, PlannedJob, PlannedLog, Standing};
@@ -25,6 +26,8 @@ pub(crate) enum Violation {
     Unrequested(JobName),
     #[error("{0} would be given more than it can hold")]
     Overcommitted(WorkerName),
+    #[error("{0} would be given tasks that it may not run")]
+    Misplaced(WorkerName),
     #[error("{0} would be given a share of a limit that is in use elsewhere")]
     OverLimit(WorkerName),
     #[error("{0} would be given tasks that do not exist")]
@@ -46,11 +49,11 @@ pub(crate) fn audit(parent: &Plan, inputs: &Inputs, next: &Plan) -> Result<(), V
     for (id, job) in &parent.jobs {
         job_survives(job, next.jobs.get(id), reported.get(id).copied().unwrap_or(0), inputs)?;
     }
+    let cancels = inputs.requests.iter().filter(|request| matches!(request, Request::Cancel(_)));
+    let cancels: BTreeSet<_> = cancels.filter_map(Request::job).map(|job| job.id).collect();
     for (id, job) in &next.jobs {
         let was_cancelled = parent.jobs.get(id).is_some_and(|job| job.cancelled);
-        let is_asked =
-            inputs.requests.iter().any(|it| matches!(it, Request::Cancel(job) if job.id == *id));
-        require(job.cancelled == (was_cancelled || is_asked), || {
+        require(job.cancelled == (was_cancelled || cancels.contains(id)), || {
             Violation::Unrequested(job.job.name.clone())
         })?;
     }
@@ -61,10 +64,15 @@ pub(crate) fn audit(parent: &Plan, inputs: &Inputs, next: &Plan) -> Result<(), V
     for (id, log) in &next.logs {
         let before = parent.logs.get(id);
         let is_old = |id: &AssignmentId| before.is_some_and(|log| log.assignments.contains_key(id));
-        let is_given_work = !log.assignments.keys().all(is_old);
-        require(!is_given_work || log.standing == Standing::Live, || {
-            Violation::Revived(log.worker.clone())
-        })?;
+        for (_, assignment) in log.assignments.iter().filter(|(id, _)| !is_old(id)) {
+            require(log.standing == Standing::Live, || Violation::Revived(log.worker.clone()))?;
+            let (status, job) = (inputs.statuses.get(id), next.jobs.get(&assignment.job));
+            let may_run = status.zip(job).is_some_and(|(status, planned)| {
+                status.offer.misfit(&planned.job.needs(), assignment.resources).is_none()
+            });
+            let is_set_aside = log.drain.is_some() || inputs.cordons.contains(&log.worker);
+            require(may_run && !is_set_aside, || Violation::Misplaced(log.worker.clone()))?;
+        }
     }
     let limits = next.jobs.values().flat_map(|it| Limit::on(&it.job, &next.tenants));
     let limits: BTreeMap<_, _> = limits.collect();
@@ -114,13 +122,14 @@ pub(crate) fn audit_alone(plan: &Plan) -> Result<(), Violation> {
         let mut places = places.remove(id).unwrap_or_default();
         places.extend([&job.pool, &job.moved]);
         places.extend(job.verdicts.values().map(|verdict| &verdict.positions));
-        let mut unfinished = Ranges::default();
-        places.iter().for_each(|place| unfinished |= place);
-        let held: u64 = places.iter().map(|place| place.len()).sum();
-        require(held == unfinished.len(), || Violation::HeldTwice(job.job.name.clone()))?;
-        let ours = &job.job.positions;
-        let adds_up =
-            held + job.results.tally.total() == ours.len() && (&unfinished - ours).is_empty();
+        let mut runs: Vec<_> = places.iter().flat_map(|place| place.runs()).collect();
+        runs.sort_unstable();
+        let is_disjoint = runs.windows(2).all(|pair| pair[0].1 < pair[1].0);
+        require(is_disjoint, || Violation::HeldTwice(job.job.name.clone()))?;
+        let (held, ours) =
+            (places.iter().map(|place| place.len()).sum::<u64>(), &job.job.positions);
+        let adds_up = held + job.results.tally.total() == ours.len()
+            && places.iter().all(|place| ours.covers(place));
         require(adds_up, || Violation::Miscounted(job.job.name.clone()))?;
     }
     Ok(())
@@ -129,8 +138,9 @@ pub(crate) fn audit_alone(plan: &Plan) -> Result<(), Violation> {
 fn is_of(assignment: &Assignment, job: &PlannedJob) -> bool {
     let mut groups =
         job.job.tasks.groups.iter().filter(|group| group.resources == assignment.resources);
-    (&assignment.recalled - &assignment.open).is_empty()
-        && groups.any(|group| (&assignment.open - &group.positions.clone().into()).is_empty())
+    let ends = || assignment.open.first().into_iter().chain(assignment.open.last());
+    assignment.open.covers(&assignment.recalled)
+        && groups.any(|group| ends().all(|end| group.positions.contains(&end)))
 }
 
 /// How many results of each job have reached the bucket since the parent was made.
@@ -188,15 +198,14 @@ fn log_keeps_its_work(
     let read = after.next_segment.saturating_sub(before.next_segment) as usize;
     let manifests = reading.iter().flat_map(|reading| reading.manifests.iter().take(read));
     let mut kept: BTreeMap<_, _> =
-        before.assignments.iter().map(|(id, it)| (*id, it.open.clone())).collect();
+        before.assignments.iter().map(|(id, it)| (*id, Cow::Borrowed(&it.open))).collect();
     for settlement in manifests.flat_map(|manifest| &manifest.settled) {
         if let Some(open) = settlement.assignment.and_then(|id| kept.get_mut(&id)) {
-            *open -= &settlement.finished;
-            *open -= &settlement.given_back;
+            *open = Cow::Owned(&(&**open - &settlement.finished) - &settlement.given_back);
         }
     }
-    let is_kept = |(id, open): (&AssignmentId, &Ranges)| {
-        after.assignments.get(id).map_or(open.is_empty(), |assignment| assignment.open == *open)
+    let is_kept = |(id, open): (&AssignmentId, &Cow<Ranges>)| {
+        after.assignments.get(id).map_or(open.is_empty(), |assignment| assignment.open == **open)
     };
     require(kept.iter().all(is_kept), || Violation::Snatched(worker()))
 }

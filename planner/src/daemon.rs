@@ -100,7 +100,7 @@ async fn keep_ticking(cell: &Cell, config: &Config, leader: &mut Leader<'_>) {
 async fn keep_sweeping_plans(cell: &Cell, lease: &Mutex<Lease>) -> Infallible {
     let mut swept_below = None;
     loop {
-        let current = lease.lock().await.head().plan.map(|plan| plan.id);
+        let current = lease.lock().await.head().plan.map(|plan| plan.base);
         sleep(PLAN_LINGER).await;
         if let Some(current) = current.filter(|_| current != swept_below)
             && sweep_plans(cell, current).await
@@ -110,7 +110,7 @@ async fn keep_sweeping_plans(cell: &Cell, lease: &Mutex<Lease>) -> Infallible {
     }
 }
 
-/// Deletes the plans before `committed`, and returns whether there were none.
+/// Deletes the objects before the chain that begins with `committed`, and returns whether there were none.
 ///
 /// Heads only move forward, so none will name those again. A deposed planner knows only an old
 /// `committed`, and so deletes less than it could, never more.
@@ -139,6 +139,6 @@ async fn leave(cell: &Cell, config: &Config, leader: &mut Leader<'_>, lease: &Mu
     if lease.release().await.is_ok()
         && let Some(plan) = lease.head().plan.filter(|_| config.embedded)
     {
-        sweep_plans(cell, plan.id).await;
+        sweep_plans(cell, plan.base).await;
     }
 }

@@ -3,6 +3,7 @@
 mod deal;
 mod fold;
 mod kind;
+mod level;
 mod liveness;
 mod recall;
 mod seat;
@@ -28,6 +29,7 @@ pub(crate) fn plan(parent: &Plan, inputs: &Inputs) -> Plan {
     apply_requests(&mut plan, inputs);
     note_tenants(&mut plan, inputs);
     fold::admit_workers(&mut plan, inputs);
+    order_drains(&mut plan, inputs);
     fold::read_logs(&mut plan, inputs);
     liveness::judge_silences(&mut plan, inputs);
     pass_verdicts(&mut plan, inputs);
@@ -36,8 +38,8 @@ pub(crate) fn plan(parent: &Plan, inputs: &Inputs) -> Plan {
     let mut seats = seat::seats(&plan, inputs, &classes);
     share::split_limits(&mut plan, &mut seats, inputs, &classes);
     deal::deal(&mut plan, &mut seats, inputs, &classes);
-    recall::recall_what_cannot_start(&mut plan, &seats, &classes);
-    recall::rebalance(&mut plan, &seats);
+    recall::recall_what_cannot_start(&mut plan, &seats, inputs, &classes);
+    recall::rebalance(&mut plan, &seats, inputs);
     recall::make_way(&mut plan, &seats);
     plan
 }
@@ -67,7 +69,17 @@ fn apply_requests(plan: &mut Plan, inputs: &Inputs) {
         match request {
             Request::Cancel(_) => planned.cancelled = true,
             Request::Pause(_, pause) => planned.pause = planned.pause.max(*pause),
-            Request::Submit(_) | Request::ReleaseBrake(_) => {}
+            Request::Submit(_) | Request::ReleaseBrake(_) | Request::Drain(..) => {}
+        }
+    }
+}
+
+fn order_drains(plan: &mut Plan, inputs: &Inputs) {
+    for request in &inputs.requests {
+        if let Request::Drain(log, time) = *request
+            && let Some(log) = plan.logs.get_mut(&log)
+        {
+            log.drain = Some(log.drain.map_or(time, |earlier| earlier.min(time)));
         }
     }
 }
@@ -80,7 +92,7 @@ fn note_tenants(plan: &mut Plan, inputs: &Inputs) {
 
 /// Ends the tasks that the planner holds and that must not run.
 fn pass_verdicts(plan: &mut Plan, inputs: &Inputs) {
-    for job in plan.jobs.values_mut() {
+    for job in plan.jobs.values_mut().filter(|job| !job.pool.is_empty()) {
         let (outcome, mut doomed): (_, Ranges) = if job.cancelled {
             (Outcome::Cancelled, job.pool.clone())
         } else {

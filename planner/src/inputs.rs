@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bucket_layout::cordon::Cordons;
 use bucket_layout::head::Timing;
+use bucket_layout::plan::PlannedLog;
 use bucket_layout::report::{Manifest, Status};
 use bucket_layout::request::Request;
 use bucket_layout::tenant::Tenants;
@@ -24,6 +26,7 @@ pub(crate) struct Inputs {
     pub(crate) requests: Vec<Request>,
     /// None if they were not read, or could not be.
     pub(crate) tenants: Option<Tenants>,
+    pub(crate) cordons: Cordons,
     pub(crate) statuses: BTreeMap<LogId, Arc<Status>>,
     pub(crate) silences: BTreeMap<LogId, Silence>,
     /// How many workers were declared lost within the last `lost_after`.
@@ -45,6 +48,26 @@ impl Inputs {
         let Silence { watched_for, looks_old, .. } = self.silence(log);
         let is_up = self.statuses.get(&log).is_some_and(|status| !status.stopped);
         is_up && !looks_old && watched_for < self.timing.quiet_after()
+    }
+
+    /// Whether a worker was told to leave the cell, or says that it is leaving.
+    pub(crate) fn is_leaving(&self, id: LogId, log: &PlannedLog) -> bool {
+        log.drain.is_some() || self.statuses.get(&id).is_some_and(|status| status.draining)
+    }
+
+    /// Whether its operator wants a worker to start nothing more.
+    pub(crate) fn is_set_aside(&self, id: LogId, log: &PlannedLog) -> bool {
+        self.is_leaving(id, log) || self.cordons.contains(&log.worker)
+    }
+
+    /// Whether work dealt to a worker may start, and would.
+    pub(crate) fn is_open(&self, id: LogId, log: &PlannedLog) -> bool {
+        !self.is_set_aside(id, log) && self.statuses.get(&id).is_some_and(|it| it.takes_work())
+    }
+
+    /// A number below `bound`, or 0, that differs from tick to tick.
+    pub(crate) fn draw(&self, bound: usize) -> usize {
+        (u128::from_le_bytes(*self.seed.as_bytes()) % bound.max(1) as u128) as usize
     }
 }
 

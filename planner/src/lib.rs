@@ -14,11 +14,13 @@ mod decide;
 mod inbox;
 mod inputs;
 mod lease;
+mod narrate;
 pub mod placement;
 mod read_logs;
 mod recover;
 mod silence;
 mod tick;
+mod write_plan;
 
 use std::time::Duration;
 

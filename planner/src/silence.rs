@@ -80,8 +80,8 @@ impl Stopwatches {
         look.logs.iter().map(silence).collect()
     }
 
-    pub(crate) fn note_loss(&mut self) {
-        self.losses.push(Instant::now());
+    pub(crate) fn note_losses(&mut self, count: usize) {
+        self.losses.extend(std::iter::repeat_n(Instant::now(), count));
     }
 
     pub(crate) fn recently_lost(&self) -> usize {

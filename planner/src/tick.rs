@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bucket_layout::capacity::Capacity;
-use bucket_layout::head::{Head, PlanId, PlanRef};
+use bucket_layout::cordon::Cordons;
+use bucket_layout::head::{Head, PlanId};
 use bucket_layout::keys::{self, Key};
 use bucket_layout::plan::{Plan, Standing};
+use bucket_layout::plan_object::Layout;
 use bucket_layout::report::Trouble;
-use bucket_layout::store::When;
 use bucket_layout::tenant::{Tenants, TenantsRecord};
-use bucket_layout::{BucketError, Flaw, LogId, WorkerName, plan_object};
+use bucket_layout::{BucketError, LogId, WorkerName};
 use futures::{StreamExt, stream};
 use reporter::{Log, Statuses};
 use tokio::sync::Mutex;
@@ -22,12 +23,18 @@ use crate::carry_out::carry_out;
 use crate::inbox::Inbox;
 use crate::inputs::{End, Inputs, Reading};
 use crate::lease::{Lease, LeaseError};
+use crate::narrate::{losses, narrate};
 use crate::read_logs::{self, Until};
 use crate::silence::{Look, Stopwatches};
+use crate::write_plan::write_changes;
+pub(crate) use crate::write_plan::write_plan;
 use crate::{CONCURRENT_REQUESTS, Cell, Config, capacity, decide};
 
 /// A reader may count on a snapshot every 30 s; this leaves room for a slow tick.
 const CAPACITY_REFRESH: Duration = Duration::from_secs(20);
+
+/// With no job in hand, cordons matter only to that snapshot.
+const IDLE_CORDON_READS: Duration = Duration::from_secs(10);
 
 /// Why a tick published nothing.
 #[derive(Debug, thiserror::Error)]
@@ -55,6 +62,9 @@ pub(crate) struct Leader<'a> {
     lease: &'a Mutex<Lease>,
     /// A copy of the plan that the head named when it was last looked at.
     plan: Option<(Option<PlanId>, Arc<Plan>)>,
+    /// Where that plan's records are, if this planner wrote it.
+    layout: Option<Arc<Layout>>,
+    cordons: Option<(Cordons, Instant)>,
     statuses: Statuses,
     stopwatches: Stopwatches,
     inbox: Inbox,
@@ -75,6 +85,8 @@ impl<'a> Leader<'a> {
             config,
             lease,
             plan,
+            layout: None,
+            cordons: None,
             statuses,
             stopwatches,
             inbox,
@@ -96,24 +108,22 @@ impl<'a> Leader<'a> {
         let observed = inputs.clone();
         let next = self.cell.surroundings.compute(move || {
             let next = decide::plan(&decided_from, &observed);
-            audit(&decided_from, &observed, &next).map(|()| next)
+            audit(&decided_from, &observed, &next).map(|()| (next != *decided_from, next))
         });
-        let mut next = next.await?;
+        let (has_changed, next) = next.await?;
 
+        let owes_a_fresh_copy = self.owes_a_fresh_copy(&inputs);
+        self.layout.take_if(|_| owes_a_fresh_copy);
         // Requests are deleted only after a publish, which proves that they were read in this term.
-        let is_news =
-            next != *parent || !read_requests.is_empty() || self.owes_a_fresh_copy(&inputs);
-        let mut generation = head.revision.generation;
+        let is_news = has_changed || !read_requests.is_empty() || owes_a_fresh_copy;
+        let (mut generation, mut current) = (head.revision.generation, parent.clone());
         if is_news {
-            next.parent = head.plan.map(|plan| plan.id);
-            self.tried = self.tried.max(generation).saturating_add(1);
-            let plan = write_plan(self.cell, head.revision.era, self.tried, &next).await?;
-            let timing = self.config.timing(&self.cell.bucket, next.logs.len());
-            self.lease.lock().await.publish(next.parent, plan, timing).await?;
-            self.narrate(&parent, &next);
-            (generation, self.published) = (plan.id.generation, Instant::now());
-            self.plan = Some((Some(plan.id), Arc::new(next.clone())));
+            current = Arc::new(Plan { parent: head.plan.map(|plan| plan.id), ..next });
+            generation = self.publish(&head, &parent, &current).await?;
+            narrate(&parent, &current, &inputs);
+            self.stopwatches.note_losses(losses(&parent, &current, &inputs));
         }
+        let next = current;
 
         let ended = inputs
             .readings
@@ -124,12 +134,31 @@ impl<'a> Leader<'a> {
             ended.flat_map(|(&it, _)| [keys::live_output(name, it), keys::status(name, it)]);
         delete(self.cell, read_requests.into_iter().chain(traces).collect()).await;
         let trouble = self.trouble.take();
-        self.write_capacity(Capacity {
-            trouble,
-            ..capacity::snapshot(self.cell, generation, &next, &inputs)
-        })
-        .await;
+        let coalesce = self.cell.bucket.pace().coalesce;
+        if self.capacity.as_ref().is_none_or(|(_, written)| written.elapsed() >= coalesce) {
+            let capacity = capacity::snapshot(name, generation, &next, &inputs);
+            self.write_capacity(Capacity { trouble, ..capacity }).await;
+        }
         Ok(is_news)
+    }
+
+    /// Returns the new generation.
+    async fn publish(
+        &mut self,
+        head: &Head,
+        parent: &Arc<Plan>,
+        next: &Arc<Plan>,
+    ) -> Result<u64, TickError> {
+        self.tried = self.tried.max(head.revision.generation).saturating_add(1);
+        let before = self.layout.clone().map(|layout| (parent.clone(), layout));
+        let layout = write_changes(self.cell, head.revision.era, self.tried, next.clone(), before);
+        let layout = layout.await?;
+        let (plan, timing) =
+            (layout.reference, self.config.timing(&self.cell.bucket, next.logs.len()));
+        self.lease.lock().await.publish(next.parent, plan, timing).await?;
+        (self.plan, self.layout) = (Some((Some(plan.id), next.clone())), Some(Arc::new(layout)));
+        self.published = Instant::now();
+        Ok(plan.id.generation)
     }
 
     pub(crate) fn has_something_to_carry_out(&self) -> bool {
@@ -144,8 +173,13 @@ impl<'a> Leader<'a> {
         let last = self.capacity.as_ref().map(|(capacity, _)| capacity.clone());
         let last = last.unwrap_or_else(|| Capacity::empty(self.cell.name.clone()));
         let written_at = self.cell.surroundings.now();
-        self.write_capacity(Capacity { written_at, trouble: Some(error.to_string()), ..last })
-            .await;
+        self.write_capacity(Capacity {
+            written_at,
+            healthy: false,
+            trouble: Some(error.to_string()),
+            ..last
+        })
+        .await;
     }
 
     async fn current_head(&self) -> Result<Head, LeaseError> {
@@ -161,6 +195,7 @@ impl<'a> Leader<'a> {
         if let Some((_, plan)) = self.plan.as_ref().filter(|(held, _)| *held == id) {
             return Ok(plan.clone());
         }
+        self.layout = None;
         match self.cell.bucket.plan(head).await {
             Ok(plan) => Ok(self.plan.insert((id, Arc::new(plan))).1.clone()),
             Err(error) if error.is_flaw() => Err(TickError::PlanUnreadable(error)),
@@ -215,6 +250,7 @@ impl<'a> Leader<'a> {
             timing: head.timing,
             requests: mail.requests,
             tenants,
+            cordons: self.read_cordons(has_jobs).await?,
             statuses,
             silences,
             recently_lost: self.stopwatches.recently_lost(),
@@ -235,6 +271,20 @@ impl<'a> Leader<'a> {
             }
             record => Ok(Some(record?.map(|record| record.tenants).unwrap_or_default())),
         }
+    }
+
+    /// After the inbox, so that a cordon holds for every job that was submitted after it.
+    async fn read_cordons(&mut self, has_jobs: bool) -> Result<Cordons, BucketError> {
+        let known = self.cordons.as_ref();
+        if has_jobs || known.is_none_or(|(_, read)| read.elapsed() >= IDLE_CORDON_READS) {
+            match self.cell.bucket.cordons(&self.cell.name).await {
+                Err(error) if error.is_flaw() => {
+                    self.trouble = Some(format!("{error}; `holdfast cordon` starts it afresh"));
+                }
+                cordons => self.cordons = Some((cordons?, Instant::now())),
+            }
+        }
+        Ok(self.cordons.as_ref().map(|(cordons, _)| cordons.clone()).unwrap_or_default())
     }
 
     async fn read_logs(
@@ -281,51 +331,6 @@ impl<'a> Leader<'a> {
             self.capacity = Some((capacity, Instant::now()));
         }
     }
-
-    fn narrate(&mut self, parent: &Plan, next: &Plan) {
-        for (id, log) in &next.logs {
-            match (parent.logs.get(id).map(|log| log.standing), log.standing) {
-                (None, Standing::Live) => {
-                    tracing::info!("{} joined with {}", log.worker, log.capacity)
-                }
-                (Some(Standing::Held), Standing::Live) => tracing::info!("{} is back", log.worker),
-                (Some(Standing::Live), Standing::Held) => {
-                    tracing::warn!(
-                        "{} is silent along with many others; the brake holds its work",
-                        log.worker
-                    );
-                }
-                (Some(Standing::Live | Standing::Held), Standing::Sealing) => {
-                    tracing::warn!("{} is lost; its tasks will run elsewhere", log.worker);
-                    self.stopwatches.note_loss();
-                }
-                _ => {}
-            }
-        }
-        for (_, new) in next.jobs.iter().filter(|(id, _)| !parent.jobs.contains_key(id)) {
-            tracing::info!("admitted {} (tasks: {})", new.job.name, new.job.tasks.count());
-        }
-        for (_, old) in parent.jobs.iter().filter(|(id, _)| !next.jobs.contains_key(id)) {
-            tracing::info!("{} finished: {}", old.job.name, old.results.tally);
-        }
-    }
-}
-
-/// Stores a plan. It means nothing until a head names it.
-pub(crate) async fn write_plan(
-    cell: &Cell,
-    era: u32,
-    generation: u64,
-    plan: &Plan,
-) -> Result<PlanRef, BucketError> {
-    let id = PlanId { era, generation, write: cell.surroundings.id() };
-    let (object, reference) = plan_object::encode(plan, id, cell.fleet, &cell.name);
-    let key = keys::plan(&cell.name, id);
-    if reference.ledger.bytes > <Plan as bucket_layout::Record>::MAX_BYTES {
-        return Err(Flaw::Oversized.at(&key));
-    }
-    cell.bucket.put(&key, object, When::Always).await?;
-    Ok(reference)
 }
 
 /// Whatever fails here is found, and deleted, again later.

@@ -77,6 +77,8 @@ table! {
         pub image: Option<String>,
         /// The job that this one retries.
         pub retry_of: Option<JobId>,
+        /// Why the planner chose that worker.
+        pub placed_because: Option<String>,
     }
 }
 
@@ -121,6 +123,7 @@ impl Row {
             files_error: None,
             image: Some(template.origin.clone()),
             retry_of: job.retry_of.as_ref().map(|(_, id)| *id),
+            placed_because: None,
         }
     }
 

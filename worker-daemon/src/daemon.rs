@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::heartbeat::Heartbeat;
 use crate::reconcile::Reconciler;
 use crate::state::{Identity, State};
-use crate::{Worker, WorkerError, introduce, live, poll, upload};
+use crate::{Stopped, Worker, WorkerError, introduce, live, poll, upload};
 
 /// Far above a busy worker's needs, and low enough that a thousand cannot swamp a store.
 const MAX_REQUESTS_PER_SECOND: u32 = 100;
@@ -59,11 +59,11 @@ impl Daemon {
     }
 }
 
-/// Runs a worker until `stop`. Its VMs run on after that, unless it is embedded.
-pub async fn run(mut worker: Worker, stop: CancellationToken) -> Result<(), WorkerError> {
+/// Runs a worker until `stop`, or until it is drained.
+pub async fn run(mut worker: Worker, stop: CancellationToken) -> Result<Stopped, WorkerError> {
     worker.bucket = worker.bucket.limited_to(MAX_REQUESTS_PER_SECOND);
     let Some(identity) = stop.run_until_cancelled(introduce::identity(&worker)).await else {
-        return Ok(());
+        return Ok(Stopped::Asked);
     };
     let identity = identity?;
     let state = Mutex::new(State::open(&worker, identity.clone())?);
@@ -78,24 +78,37 @@ pub async fn run(mut worker: Worker, stop: CancellationToken) -> Result<(), Work
             never = poll::keep_polling(&daemon) => match never {},
             never = upload::keep_uploading(&daemon) => match never {},
             never = live::keep_showing(&daemon) => match never {},
-            refusal = heartbeat.keep_beating() => Err::<(), _>(refusal),
+            refusal = heartbeat.keep_beating() => Err(refusal),
         }
     };
     let outcome = tokio::select! {
         biased;
-        () = stop.cancelled() => Ok(()),
-        despair = reconciler.keep_reconciling() => Err(despair),
+        () = stop.cancelled() => Ok(Stopped::Asked),
+        outcome = reconciler.keep_reconciling() => outcome,
         refused = talk_to_the_bucket => return refused,
     };
 
-    let is_leaving = daemon.worker.config.embedded_for.is_some();
+    let is_drained = matches!(outcome, Ok(Stopped::Drained));
+    let is_leaving = is_drained || daemon.worker.config.embedded_for.is_some();
     if is_leaving {
         reconciler.end_every_sandbox().await;
     }
-    if heartbeat.has_beaten() {
+    if is_drained {
+        let left = stop.run_until_cancelled(leave(&daemon, &mut heartbeat)).await;
+        return Ok(left.map_or(Stopped::Asked, |()| Stopped::Drained));
+    } else if heartbeat.has_beaten() {
         let _ = timeout(FAREWELL, say_farewell(&daemon, &mut heartbeat, is_leaving)).await;
     }
     outcome
+}
+
+/// Tries for as long as it takes, since a worker that only fell silent would look lost.
+async fn leave(daemon: &Daemon, heartbeat: &mut Heartbeat<'_>) {
+    let mut failures = 0;
+    while say_farewell(daemon, heartbeat, true).await.is_none() {
+        failures += 1;
+        daemon.back_off(failures).await;
+    }
 }
 
 async fn say_farewell(
@@ -110,9 +123,8 @@ async fn say_farewell(
     if is_leaving {
         // Sealing its own log returns its tasks at once, with no loss counted against any.
         let end = daemon.state().journal().next_segment;
-        if daemon.log().seal(end).await.ok()?.seal {
-            daemon.state().begin_log(daemon.worker.surroundings.id()).ok()?;
-        }
+        daemon.log().seal(end).await.ok().filter(|manifest| manifest.seal)?;
+        daemon.state().begin_log(daemon.worker.surroundings.id()).ok()?;
     }
     Some(())
 }

@@ -77,7 +77,16 @@ impl Config {
     pub const DEFAULT_MAX_SPOOL_BYTES: u64 = 4 << 30;
 }
 
-/// Why a worker refuses to run. Once a daemon runs, only losing its name ends it.
+/// How a worker's run ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stopped {
+    /// It was asked to stop. Unless it is embedded, its VMs run on.
+    Asked,
+    /// It was drained, and has left its cell.
+    Drained,
+}
+
+/// Why a worker refuses to run. Once a daemon runs, only losing its name fails it.
 #[derive(Debug, thiserror::Error)]
 pub enum WorkerError {
     /// A new worker cannot reach its bucket.

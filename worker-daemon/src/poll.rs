@@ -4,9 +4,8 @@ use std::convert::Infallible;
 use std::io;
 
 use bucket_layout::head::{Head, Holder, PlanId, PlanRef};
-use bucket_layout::plan::Slice;
-use bucket_layout::plan_object::{self, VerifiedSlice};
-use bucket_layout::{BucketError, Flaw, LogId, RateLimit, Record, keys};
+use bucket_layout::plan::VerifiedSlice;
+use bucket_layout::{BucketError, Digest, Flaw, LogId, RateLimit, Record, keys};
 use tokio::time::timeout;
 
 use crate::daemon::Daemon;
@@ -50,10 +49,15 @@ pub(crate) async fn keep_polling(daemon: &Daemon) -> Infallible {
     }
 }
 
-async fn poll(
-    daemon: &Daemon,
-    read_already: &mut Option<(PlanId, LogId)>,
-) -> Result<(), PollError> {
+/// What the last good poll read, and need not be read again.
+#[derive(Clone, Copy)]
+struct Read {
+    plan: PlanId,
+    log: LogId,
+    slice: Option<Digest>,
+}
+
+async fn poll(daemon: &Daemon, read_already: &mut Option<Read>) -> Result<(), PollError> {
     let (bucket, cell) = (&daemon.worker.bucket, &daemon.identity.cell);
     let (seen, log) = {
         let state = daemon.state();
@@ -67,13 +71,14 @@ async fn poll(
         }
         (Some(head), _) => head.record,
     };
-    let unread = head.plan.filter(|plan| *read_already != Some((plan.id, log)));
-    let news = match &unread {
-        Some(plan) => read_slice(daemon, plan, log).await?,
-        None => News::Same,
+    let read = read_already.filter(|read| read.log == log);
+    let known = read.and_then(|read| read.slice);
+    let (news, slice) = match head.plan.filter(|plan| read.is_none_or(|it| it.plan != plan.id)) {
+        Some(plan) => read_slice(daemon, &plan, log, known).await?,
+        None => (News::Same, known),
     };
     if accept(daemon, &head, log, news)? {
-        *read_already = head.plan.map(|plan| (plan.id, log));
+        *read_already = head.plan.map(|plan| Read { plan: plan.id, log, slice });
     }
     Ok(())
 }
@@ -86,20 +91,29 @@ enum News {
     Absent,
 }
 
-async fn read_slice(daemon: &Daemon, plan: &PlanRef, log: LogId) -> Result<News, BucketError> {
+/// `known` is the hash of the stored slice that the worker's own was made from.
+async fn read_slice(
+    daemon: &Daemon,
+    plan: &PlanRef,
+    log: LogId,
+    known: Option<Digest>,
+) -> Result<(News, Option<Digest>), BucketError> {
     let (bucket, cell) = (&daemon.worker.bucket, &daemon.identity.cell);
-    let key = keys::plan(cell, plan.id);
-    let flawed = |flaw: Flaw| flaw.at(&key);
-    let entries = bucket.range(&key, plan_object::window(plan, log).map_err(flawed)?).await?;
-    let Some(section) = plan_object::find_slice(plan, log, &entries).map_err(flawed)? else {
-        return Ok(News::Absent);
+    let Some(place) = bucket.slice_place(cell, plan, log).await? else {
+        return Ok((News::Absent, None));
     };
-    if daemon.state().slice().is_some_and(|held| section.check(held.bytes()).is_ok()) {
-        return Ok(News::Same);
+    if known == Some(place.section.digest) {
+        return Ok((News::Same, known));
     }
-    let bytes = bucket.section(&key, section, Slice::MAX_BYTES).await?;
-    let slice = VerifiedSlice::new(bytes, daemon.identity.fleet, cell, log).map_err(flawed)?;
-    Ok(News::Changed(slice.into()))
+    let held = daemon.state().slice().cloned();
+    let bytes = bucket.slice(cell, place, held.as_deref()).await?.encode();
+    let news = if held.is_some_and(|held| *held.bytes() == bytes) {
+        News::Same
+    } else {
+        let slice = VerifiedSlice::new(bytes, daemon.identity.fleet, cell, log);
+        News::Changed(slice.map_err(|flaw| flaw.at(&keys::plan(cell, place.plan)))?.into())
+    };
+    Ok((news, Some(place.section.digest)))
 }
 
 /// Returns false if the log changed while the plan was being read.

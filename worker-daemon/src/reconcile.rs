@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::daemon::Daemon;
 use crate::state::{Entry, Event, State};
-use crate::{Exit, WorkerError};
+use crate::{Exit, Stopped, WorkerError};
 use bench::Bench;
 pub use conclude::read_ending;
 use conclude::{Conclusion, conclude};
@@ -95,13 +95,17 @@ impl<'a> Reconciler<'a> {
         Ok(this)
     }
 
-    /// Returns only in an embedded worker that can start no VM, since no other would step in.
-    pub(crate) async fn keep_reconciling(&mut self) -> WorkerError {
+    /// Returns once the worker is drained, or in an embedded one that can start no VM, since no
+    /// other would step in.
+    pub(crate) async fn keep_reconciling(&mut self) -> Result<Stopped, WorkerError> {
         loop {
             if let Some(cause) = self.despair.take() {
-                return WorkerError::NoSandboxes(cause);
+                return Err(WorkerError::NoSandboxes(cause));
             }
             let alarm = self.reconcile();
+            if is_drained(&self.daemon.state()) {
+                return Ok(Stopped::Drained);
+            }
             tokio::select! {
                 biased;
                 Some(done) = self.under_way.next() => self.take_in(done),
@@ -145,7 +149,9 @@ impl<'a> Reconciler<'a> {
                     let is_alone = daemon.worker.config.embedded_for.is_some();
                     self.despair = self.bench.cause().filter(|_| is_alone).map(|_| cause.clone());
                 }
-                self.concluded.insert(id, conclude(&daemon.worker, id, running, *end, blame));
+                let is_draining = state.drains_by().is_some() && !is_cancelled(&state, job);
+                let conclusion = conclude(&daemon.worker, id, running, *end, blame, is_draining);
+                self.concluded.insert(id, conclusion);
             }
             Done::List(job, fetched) => {
                 self.lists.take_in(&daemon.worker, &mut state, job, fetched)
@@ -168,7 +174,7 @@ impl<'a> Reconciler<'a> {
         }
         // A failure is in the state's troubles, and is tried again from there.
         let _ = self.report_concluded(&mut state).and_then(|()| self.give_back(&mut state));
-        self.stop_cancelled(&state);
+        self.stop_unwanted(&state);
         state.troubles.bench = self.bench.cause();
         let made_way = self.turns.makes_way_until();
         self.start_and_fetch(&mut state);
@@ -186,7 +192,8 @@ impl<'a> Reconciler<'a> {
         let lists = self.lists.setbacks().map(|(_, setback)| setback.waits_until());
         let (bench, way) = (self.bench.rests_until(), self.turns.makes_way_until());
         let given_up = self.given_up.values().map(|(_, until)| *until).min();
-        [disk, bench, way, given_up, self.supply.next_retry()]
+        let drain = state.drains_by().filter(|&deadline| deadline > now);
+        [disk, bench, way, given_up, drain, self.supply.next_retry()]
             .into_iter()
             .chain(lists)
             .flatten()
@@ -215,10 +222,11 @@ impl<'a> Reconciler<'a> {
         Ok(())
     }
 
-    /// Gives up, durably, the recalled and the cancelled tasks that have not started.
+    /// Gives up, durably, the recalled and the cancelled tasks that have not started, or in a drain
+    /// all of them.
     fn give_back(&mut self, state: &mut State) -> io::Result<()> {
         let entries = state.assignments().filter_map(|(id, assignment)| {
-            let unwanted = if is_cancelled(state, assignment.job) {
+            let unwanted = if is_cancelled(state, assignment.job) || state.drains_by().is_some() {
                 &assignment.open
             } else {
                 &assignment.recalled
@@ -242,8 +250,11 @@ impl<'a> Reconciler<'a> {
     }
 
     /// The only thing that ends a VM early is a plan that says so.
-    fn stop_cancelled(&self, state: &State) {
-        for (id, _) in state.running().iter().filter(|(_, it)| is_cancelled(state, it.job.id)) {
+    fn stop_unwanted(&self, state: &State) {
+        let is_late = state.drains_by().is_some_and(|deadline| deadline <= Instant::now());
+        for (id, _) in
+            state.running().iter().filter(|(_, it)| is_late || is_cancelled(state, it.job.id))
+        {
             self.stops.get(id).inspect(|stop| stop.cancel());
         }
     }
@@ -262,4 +273,12 @@ impl<'a> Reconciler<'a> {
 
 fn is_cancelled(state: &State, job: JobId) -> bool {
     state.slice().and_then(|slice| slice.jobs.get(&job)).is_some_and(|job| job.cancelled)
+}
+
+/// Whether a worker that is leaving has nothing left to run, give back or upload.
+fn is_drained(state: &State) -> bool {
+    state.drains_by().is_some()
+        && state.running().is_empty()
+        && state.spool().due().is_none()
+        && state.assignments().all(|(id, assignment)| state.waiting(id, assignment).is_empty())
 }

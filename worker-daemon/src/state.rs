@@ -4,14 +4,15 @@ mod folder;
 mod records;
 mod spool;
 mod status;
+mod warm;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::time::Duration;
 
 use bucket_layout::head::{Head, Timing};
 use bucket_layout::job::History;
-use bucket_layout::plan::{Assignment, Slice};
-use bucket_layout::plan_object::VerifiedSlice;
+use bucket_layout::plan::{Assignment, Slice, VerifiedSlice};
 use bucket_layout::report::Manifest;
 use bucket_layout::{AssignmentId, JobId, LogId, Ranges, Record, SandboxId};
 use tokio::time::Instant;
@@ -21,6 +22,10 @@ pub(crate) use folder::{File, Folder};
 pub(crate) use records::{Entry, Event, Identity, Journal, Progress, Running};
 pub(crate) use spool::{Attachments, Spool, Spooled};
 pub(crate) use status::Troubles;
+use warm::Warm;
+
+/// Longer than any task may run, and short enough to add to a clock.
+const MAX_DRAIN: Duration = Duration::from_secs(366 * 24 * 3600);
 
 pub(crate) struct State {
     folder: Folder,
@@ -35,6 +40,8 @@ pub(crate) struct State {
     pub(crate) recovery: Recovery,
     /// The log may have a segment that the journal does not know of: its own, or a seal.
     pub(crate) doubts_log: bool,
+    /// It is leaving the cell, and stops what still runs then. That outlasts its log.
+    drains_by: Option<Instant>,
 }
 
 /// A worker's part in `holdfast cell recover`.
@@ -63,6 +70,7 @@ impl State {
                     uploaded_through: 0,
                     uploaded: Progress::default(),
                     segments: BTreeMap::new(),
+                    warm: Warm::default(),
                 };
                 folder.put(File::Journal, &journal.encode()).map(|()| journal)?
             }
@@ -87,7 +95,9 @@ impl State {
         let disk = folder.fill_reserve().err().map(|error| error.to_string());
         let troubles = Troubles { disk, ..Troubles::default() };
         let (recovery, doubts_log) = (Recovery::None, true);
+        let drains_by = slice.as_deref().and_then(end_of_drain);
         Ok(Self {
+            drains_by,
             folder,
             identity,
             journal,
@@ -108,6 +118,15 @@ impl State {
     /// The last known good plan.
     pub(crate) fn slice(&self) -> Option<&VerifiedSlice> {
         self.slice.as_ref()
+    }
+
+    pub(crate) fn drains_by(&self) -> Option<Instant> {
+        self.drains_by
+    }
+
+    /// Only a hint, so it reaches the disk with the journal's next write.
+    pub(crate) fn warm(&mut self) -> &mut Warm {
+        &mut self.journal.warm
     }
 
     pub(crate) fn progress(&self) -> &Progress {
@@ -166,6 +185,7 @@ impl State {
         let slice =
             VerifiedSlice::new(mapped, *fleet, cell, self.journal.log).map_err(io::Error::other)?;
         self.trim_to(&slice);
+        self.drains_by = self.drains_by.into_iter().chain(end_of_drain(&slice)).min();
         self.slice = Some(slice);
         Ok(())
     }
@@ -264,4 +284,8 @@ impl State {
     ) -> io::Result<()> {
         write(self).inspect_err(|error| self.troubles.disk = Some(error.to_string()))
     }
+}
+
+fn end_of_drain(slice: &Slice) -> Option<Instant> {
+    slice.drain.map(|time| Instant::now() + time.min(MAX_DRAIN))
 }

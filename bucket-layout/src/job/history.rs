@@ -27,6 +27,11 @@ impl History {
         Self { attempts, losses, ..self }
     }
 
+    /// After one more attempt, which was stopped so that its worker could leave.
+    pub fn after_drain(self) -> Self {
+        Self { attempts: self.attempts.saturating_add(1), ..self }
+    }
+
     /// After one more attempt, which failed.
     pub fn after_failure(self) -> Self {
         let attempts = self.attempts.saturating_add(1);

@@ -43,19 +43,28 @@ async fn capacity_has_its_documented_fields_and_may_gain_more() {
     let (key, total) = (keys::capacity(&cell()), samples::size(512).into());
     let capacity = Capacity { written_at: samples::time(), total, ..Capacity::empty(cell()) };
     bucket.write_capacity(&capacity).await.unwrap();
+    let nothing = json!({ "cpus": 0, "memory_mib": 0, "disk_mib": 0 });
     let mut document = json!({
         "format": 1,
         "cell": "default",
         "written_at": "2025-03-04T05:06:07.123456789Z",
         "generation": 0,
+        "healthy": false,
+        "trouble": null,
         "workers": 0,
+        "idle_workers": 0,
         "unavailable_workers": 0,
-        "total": { "cpus": 1, "memory_mib": 512 },
-        "used": { "cpus": 0, "memory_mib": 0 },
-        "free": { "cpus": 0, "memory_mib": 0 },
+        "wanted_workers": 0,
+        "total": { "cpus": 1, "memory_mib": 512, "disk_mib": 0 },
+        "used": nothing,
+        "free": nothing,
+        "largest_fit": nothing,
         "running_tasks": 0,
         "backlog_tasks": 0,
-        "trouble": null,
+        "backlog": nothing,
+        "offers": [],
+        "offers_complete": true,
+        "warm_templates": [],
     });
     assert_eq!(get(&bucket, &key).await, document);
 

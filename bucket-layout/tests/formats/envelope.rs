@@ -7,6 +7,7 @@ use holdfast_bucket_layout::job::{FinishedJob, JobRecord, Outcome, Stage};
 use holdfast_bucket_layout::live::{LiveOutput, LiveTask, Tail};
 use holdfast_bucket_layout::part::PartRecord;
 use holdfast_bucket_layout::plan::Plan;
+use holdfast_bucket_layout::plan_object::{self, Ledger};
 use holdfast_bucket_layout::report::{Manifest, NameClaim, Status};
 use holdfast_bucket_layout::request::Request;
 use holdfast_bucket_layout::template::{Build, Catalogue, TemplateRecord};
@@ -73,7 +74,7 @@ fn is_malformed<T: Record>(stored: &[u8]) -> bool {
 #[test]
 fn what_planners_write_behaves_as_records() {
     behaves_as_a_record(b"head", samples::head());
-    behaves_as_a_record(b"plan", samples::plan([9]));
+    behaves_as_a_record(b"plan", ledger(&samples::plan([9])));
     behaves_as_a_record(b"slce", samples::slice(9));
     behaves_as_a_record(b"done", finished_job());
 }
@@ -157,11 +158,17 @@ fn more_segments_than_there_can_be_results_are_refused() {
 
     let mut plan = samples::plan([]);
     plan.jobs.values_mut().for_each(|job| job.results = finished.results.clone());
-    assert!(is_malformed::<Plan>(&plan.encode()));
+    assert!(matches!(ledger(&plan).apply(Plan::default()), Err(Flaw::Malformed(_))));
 
     let mut status = samples::status();
     status.jobs.values_mut().for_each(|job| job.segments = every_segment());
     assert!(is_malformed::<Status>(&status.encode()));
     status.next_segment = u32::MAX;
     assert!(is_malformed::<Status>(&status.encode()));
+}
+
+fn ledger(plan: &Plan) -> Ledger {
+    let to = (samples::fleet(), &samples::cell());
+    let (object, layout) = plan_object::encode(plan, samples::plan_id(), to, None);
+    Ledger::decode(&object[layout.reference.ledger.offset as usize..]).unwrap()
 }

@@ -6,9 +6,9 @@
 use std::hint::black_box;
 
 use holdfast_bucket_layout::head::{Head, PlanRef};
-use holdfast_bucket_layout::plan::{Assignment, Plan, Slice};
-use holdfast_bucket_layout::plan_object::{self, VerifiedSlice};
-use holdfast_bucket_layout::{Digest, Record};
+use holdfast_bucket_layout::plan::{Assignment, Plan, Slice, VerifiedSlice};
+use holdfast_bucket_layout::plan_object::{self, Ledger, Place};
+use holdfast_bucket_layout::{Digest, LogId, Record};
 
 use crate::samples::{self, cell, fleet, id};
 
@@ -16,14 +16,15 @@ const HEAD: u8 = 0;
 const WINDOW: u8 = 1;
 const SLICE: u8 = 2;
 const LEDGER: u8 = 3;
-const UNCHECKSUMMED: u8 = 4;
+const STORED_SLICE: u8 = 4;
+const UNCHECKSUMMED: u8 = 5;
 
 /// The preamble and the checksum before a record's body.
 const ENVELOPE_BYTES: usize = 34;
 
 /// An index entry without its checksum, and with it.
-const FIELD_BYTES: usize = 64;
-const ENTRY_BYTES: usize = 80;
+const FIELD_BYTES: usize = 88;
+const ENTRY_BYTES: usize = 104;
 
 /// The reader's own log.
 const LOG: u64 = 9;
@@ -31,17 +32,20 @@ const LOG: u64 = 9;
 /// A valid input of each kind.
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
     let plan = samples::plan([LOG, LOG + 1]);
-    let (object, reference) = plan_object::encode(&plan, samples::plan_id(), fleet(), &cell());
+    let (object, reference) = encode(&plan);
     let window = plan_object::window(&reference, id(LOG)).unwrap();
     let entries = object[window.start as usize..window.end as usize].chunks(ENTRY_BYTES);
     let shape = [reference.slots, reference.window].map(u32::to_le_bytes).concat();
     let fields = entries.flat_map(|entry| &entry[..FIELD_BYTES]).copied();
+    let stored = place(&object, &reference, id(LOG)).section;
+    let stored = &object[stored.offset as usize..][..stored.bytes as usize];
     let seed = |kind, rest: &[u8]| [&[kind], rest].concat();
     vec![
         seed(HEAD, &samples::head().encode()[ENVELOPE_BYTES..]),
         seed(WINDOW, &shape.into_iter().chain(fields).collect::<Vec<_>>()),
         seed(SLICE, &samples::slice(LOG).encode()[ENVELOPE_BYTES..]),
-        seed(LEDGER, &plan.encode()[ENVELOPE_BYTES..]),
+        seed(LEDGER, &object[reference.ledger.offset as usize + ENVELOPE_BYTES..]),
+        seed(STORED_SLICE, &stored[ENVELOPE_BYTES..]),
         seed(UNCHECKSUMMED, &samples::head().encode()),
     ]
 }
@@ -53,9 +57,21 @@ pub(crate) fn read(input: &[u8]) -> Option<()> {
         HEAD => read_head(&wrap::<Head>(rest)),
         WINDOW => read_window(rest),
         SLICE => read_slice(wrap::<Slice>(rest)),
-        LEDGER => read_ledger(&wrap::<Plan>(rest)),
+        LEDGER => read_ledger(&wrap::<Ledger>(rest)),
+        STORED_SLICE => Slice::<Place>::decode(&wrap::<Slice<Place>>(rest)).ok().map(drop),
         _ => read_head(rest),
     }
+}
+
+fn encode(plan: &Plan) -> (Vec<u8>, PlanRef) {
+    let (object, layout) = plan_object::encode(plan, samples::plan_id(), (fleet(), &cell()), None);
+    (object.into(), layout.reference)
+}
+
+fn place(object: &[u8], plan: &PlanRef, log: LogId) -> Place {
+    let window = plan_object::window(plan, log).unwrap();
+    let entries = &object[window.start as usize..window.end as usize];
+    plan_object::find_slice(plan, log, entries).unwrap().unwrap()
 }
 
 fn wrap<T: Record>(body: &[u8]) -> Vec<u8> {
@@ -85,14 +101,14 @@ fn read_window(input: &[u8]) -> Option<()> {
         let parts = [&plan.id.write.as_bytes()[..], &number.to_le_bytes(), fields];
         [fields, &Digest::of_parts(parts).shorten::<[u8; 16]>()].concat()
     });
-    let section = plan_object::find_slice(&plan, id(LOG), &entries.collect::<Vec<_>>()).ok()??;
-    assert!(section.bytes > 0);
+    let place = plan_object::find_slice(&plan, id(LOG), &entries.collect::<Vec<_>>()).ok()??;
+    assert!(place.section.bytes > 0);
     Some(())
 }
 
 fn read_slice(bytes: Vec<u8>) -> Option<()> {
     let slice = VerifiedSlice::new(bytes.into(), fleet(), &cell(), id(LOG)).ok()?;
-    assert_eq!(Slice::decode(&slice.encode()).as_ref(), Ok(&*slice));
+    assert_eq!(<Slice>::decode(&slice.encode()).as_ref(), Ok(&*slice));
     for assignment in slice.assignments.values() {
         let tasks = slice.jobs[&assignment.job].job.tasks.positions();
         assert!((&assignment.open - &tasks).is_empty(), "it assigns a task that does not exist");
@@ -102,19 +118,18 @@ fn read_slice(bytes: Vec<u8>) -> Option<()> {
 }
 
 fn read_ledger(bytes: &[u8]) -> Option<()> {
-    let plan = Plan::decode(bytes).ok()?;
+    let plan = Ledger::decode(bytes).ok()?.apply(samples::plan([LOG])).ok()?;
     for job in plan.jobs.values() {
         black_box((job.is_complete(), job.histories.lost_too_often(), job.job.tasks.positions()));
     }
     plan.logs.values().flat_map(|log| log.assignments.values()).for_each(split);
 
     // A planner publishes what it has read, and each worker must then find its part.
-    let (object, reference) = plan_object::encode(&plan, samples::plan_id(), fleet(), &cell());
-    assert_eq!(Plan::decode(&object[reference.ledger.offset as usize..]).as_ref(), Ok(&plan));
+    let (object, reference) = encode(&plan);
+    let ledger = Ledger::decode(&object[reference.ledger.offset as usize..]).unwrap();
+    assert_eq!(ledger.apply(Plan::default()).as_ref(), Ok(&plan));
     for &log in plan.logs.keys() {
-        let window = plan_object::window(&reference, log).unwrap();
-        let entries = &object[window.start as usize..window.end as usize];
-        let at = plan_object::find_slice(&reference, log, entries).unwrap().unwrap();
+        let at = place(&object, &reference, log).section;
         assert_eq!(at.check(&object[at.offset as usize..][..at.bytes as usize]), Ok(()));
     }
     Some(())

@@ -6,6 +6,7 @@ mod envelope;
 mod fuzz;
 mod head;
 mod keys;
+mod plan_chain;
 mod plan_object;
 mod ranges;
 mod samples;

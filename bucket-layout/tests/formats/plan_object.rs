@@ -1,11 +1,12 @@
-//! A worker finds its own part of a plan, or proof that it has none, in two ranged reads.
+//! A worker finds its own part of a plan, or proof that it has none, by range.
 
 use std::ops::Range;
 
 use bytes::Bytes;
 use holdfast_bucket_layout::head::{PlanId, PlanRef};
-use holdfast_bucket_layout::plan::{Plan, Slice};
-use holdfast_bucket_layout::plan_object::{self, VerifiedSlice};
+use holdfast_bucket_layout::job::Job;
+use holdfast_bucket_layout::plan::{Plan, Slice, VerifiedSlice};
+use holdfast_bucket_layout::plan_object::{self, Ledger, Place};
 use holdfast_bucket_layout::task_list::Section;
 use holdfast_bucket_layout::{Flaw, Record};
 use proptest::prelude::*;
@@ -14,7 +15,8 @@ use crate::samples::{self, cell, fleet, id, plan_id};
 use crate::{every_damage, seeded};
 
 fn encode(plan: &Plan) -> (Bytes, PlanRef) {
-    plan_object::encode(plan, plan_id(), fleet(), &cell())
+    let (object, layout) = plan_object::encode(plan, plan_id(), (fleet(), &cell()), None);
+    (object, layout.reference)
 }
 
 /// As a store answers: short, where the object ends sooner.
@@ -31,7 +33,11 @@ fn section(object: &[u8], at: Section) -> Result<&[u8], Flaw> {
 fn read(object: &[u8], plan: &PlanRef, log: u64) -> Result<Option<Slice>, Flaw> {
     let window = range(object, plan_object::window(plan, id(log))?);
     let Some(at) = plan_object::find_slice(plan, id(log), window)? else { return Ok(None) };
-    let bytes = Bytes::copy_from_slice(section(object, at)?);
+    let slice = Slice::<Place>::decode(section(object, at.section)?)?;
+    let jobs =
+        slice.jobs.values().map(|it| Ok(Job::decode(section(object, it.job.section)?)?.into()));
+    let jobs = jobs.collect::<Result<_, Flaw>>()?;
+    let bytes = slice.with_jobs(jobs).encode();
     Ok(Some(Slice::clone(&*VerifiedSlice::new(bytes, fleet(), &cell(), id(log))?)))
 }
 
@@ -48,14 +54,15 @@ proptest! {
             let expected = logs.contains(&log).then(|| samples::slice(log));
             prop_assert_eq!(read(&object, &reference, log), Ok(expected));
         }
-        prop_assert_eq!(section(&object, reference.ledger).and_then(Plan::decode), Ok(plan));
+        let ledger = section(&object, reference.ledger).and_then(Ledger::decode).unwrap();
+        prop_assert_eq!(ledger.apply(Plan::default()), Ok(plan));
     }
 
     #[test]
     fn a_head_with_the_wrong_geometry_finds_nothing_to_believe(slots: u32, window in 0..9u32) {
         let (object, reference) = encode(&samples::plan([1]));
         let wrong = PlanRef { slots, window, ..reference };
- prop_assert!(read(&object, &wrong, 1).is_err());
+        prop_assert!(read(&object, &wrong, 1).is_err());
     }
 }
 

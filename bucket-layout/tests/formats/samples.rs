@@ -14,7 +14,7 @@ use holdfast_bucket_layout::plan::{
     Assignment, MakeWay, Plan, PlannedJob, PlannedLog, Reason, Slice, SlicedJob, Standing, Verdict,
 };
 use holdfast_bucket_layout::report::{
-    JobProgress, Manifest, Origin, RunningTask, Settlement, Status, Trouble,
+    JobProgress, Manifest, Origin, RunningTask, Settlement, Status, Trouble, Warmth,
 };
 use holdfast_bucket_layout::task_list::{Section, Writer};
 use holdfast_bucket_layout::template::{Defaults, Kernel, Template};
@@ -135,7 +135,7 @@ pub(crate) fn head() -> Head {
         write: id(6),
         written_at: time(),
         holder: Holder::Planner,
-        plan: Some(PlanRef { id: plan_id(), slots: 2, window: 1, ledger }),
+        plan: Some(PlanRef { id: plan_id(), base: plan_id(), slots: 2, window: 1, ledger }),
         timing: Timing {
             poll: Duration::from_millis(500),
             lease: Timing::DEFAULT_LEASE,
@@ -186,6 +186,7 @@ pub(crate) fn plan(logs: impl IntoIterator<Item = u64>) -> Plan {
         shares: shares(),
         reserved: shares().allowed,
         make_way: make_way(),
+        drain: Some(Duration::from_secs(90)),
     };
     let (outcome, positions) = (Outcome::WorkerLost, (9..10).into());
     let verdict = Verdict { outcome, positions, histories: histories(), decided_at: time() };
@@ -207,6 +208,7 @@ pub(crate) fn slice(log: u64) -> Slice {
         tenants: tenants(),
         shares: shares(),
         make_way: make_way(),
+        drain: Some(Duration::from_secs(90)),
         ..Slice::empty(fleet(), cell(), id(log))
     }
 }
@@ -232,6 +234,12 @@ pub(crate) fn status() -> Status {
         heartbeat: u64::MAX,
         written_at: time(),
         stopped: false,
+        draining: true,
+        warm: vec![Warmth {
+            digest: template().digest(),
+            template: "python".parse().ok(),
+            tenant: TenantName::default(),
+        }],
         offer: Offer {
             arch: Arch::Arm64,
             labels: [("gpu".to_owned(), "a100".to_owned())].into(),

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use bucket_layout::{Mebibytes, Surroundings, WorkerName};
+use worker_daemon::Stopped;
 
 use crate::connect::Globals;
 use crate::failure::{Exit, Failure, Outcome};
@@ -50,8 +51,14 @@ impl Worker {
             sandboxes,
             surroundings: Surroundings::real(),
         };
-        worker_daemon::run(worker, signals::stop_token()?).await?;
-        tracing::info!("stopped; any VMs run on, and the next start adopts them");
+        match worker_daemon::run(worker, signals::stop_token()?).await? {
+            Stopped::Asked => {
+                tracing::info!("stopped; any VMs run on, and the next start adopts them")
+            }
+            Stopped::Drained => {
+                tracing::info!("drained, and left the cell; the next start joins it again")
+            }
+        }
         Ok(Exit::Done)
     }
 }

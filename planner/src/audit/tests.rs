@@ -1,7 +1,10 @@
 //! Each test spoils a sound decision, as a bug in the planner might, and names what is caught.
 
+use std::sync::Arc;
+
 use bucket_layout::job::Outcome;
 use bucket_layout::limit::Limit;
+use bucket_layout::offer::Offer;
 use bucket_layout::plan::{Assignment, Plan, PlannedJob, PlannedLog, Standing};
 use bucket_layout::request::Request;
 use bucket_layout::{JobName, Ranges, Terms, WorkerName};
@@ -38,6 +41,10 @@ impl Decision {
         self.next.logs.values_mut().next().unwrap()
     }
 
+    fn offer(&mut self) -> &mut Offer {
+        &mut Arc::make_mut(self.inputs.statuses.values_mut().next().unwrap()).offer
+    }
+
     fn assignment(&mut self) -> &mut Assignment {
         self.log().assignments.values_mut().next().unwrap()
     }
@@ -47,6 +54,7 @@ impl Decision {
         let open = std::mem::take(&mut self.job().pool);
         let assignment = Assignment { open, resources: cpus(8), ..self.assignment().clone() };
         self.log().capacity = cpus(8);
+        self.offer().clone_from(&Offer::plain(cpus(8)));
         self.log().assignments.insert([0; 16].into(), assignment);
     }
 
@@ -195,4 +203,20 @@ fn a_limit_is_not_given_twice() {
         log.reserved = log.shares.allowed.clone();
     }
     assert!(matches!(audit(&cell.plan, &inputs, &next), Err(Violation::OverLimit(_))));
+}
+
+#[test]
+fn work_for_a_worker_that_may_not_run_it_is_caught() {
+    let bars: [fn(&mut Decision); 3] = [
+        |it| it.offer().cache_bytes = 0,
+        |it| it.log().drain = Some(Default::default()),
+        |it| _ = it.inputs.cordons.insert(the_worker()),
+    ];
+    for bar in bars {
+        let deal = |it: &mut Decision| {
+            it.deal_the_large_task();
+            bar(it);
+        };
+        assert_eq!(audit_after(deal), Err(Violation::Misplaced(the_worker())));
+    }
 }

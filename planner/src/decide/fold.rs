@@ -52,11 +52,16 @@ pub(super) fn read_logs(plan: &mut Plan, inputs: &Inputs) {
                 if !settlement.finished.is_empty() {
                     job.results.add(id, log.next_segment, &settlement.tally);
                 }
-                job.pool |= &settlement.given_back;
-                job.histories.merge(&settlement.histories.within(&settlement.given_back));
-                job.histories.merge(&assignment.histories.within(&settlement.given_back));
-                assignment.open -= &(&settlement.finished | &settlement.given_back);
-                assignment.recalled = &assignment.recalled & &assignment.open;
+                if !settlement.given_back.is_empty() {
+                    job.pool |= &settlement.given_back;
+                    job.histories.merge(&settlement.histories.within(&settlement.given_back));
+                    job.histories.merge(&assignment.histories.within(&settlement.given_back));
+                    assignment.open -= &settlement.given_back;
+                }
+                assignment.open -= &settlement.finished;
+                if !assignment.recalled.is_empty() {
+                    assignment.recalled = &assignment.recalled & &assignment.open;
+                }
                 assignment.histories = assignment.histories.within(&assignment.open);
             }
             log.next_segment = log.next_segment.saturating_add(1);
@@ -91,7 +96,8 @@ fn is_consistent(log: &PlannedLog, manifest: &Manifest) -> bool {
             && settlement.job == assignment.job
             && settlement.tally.total() == settlement.finished.len()
             && !settlement.finished.overlaps(&settlement.given_back)
-            && (&(&settlement.finished | &settlement.given_back) - &assignment.open).is_empty()
+            && assignment.open.covers(&settlement.finished)
+            && assignment.open.covers(&settlement.given_back)
     })
 }
 

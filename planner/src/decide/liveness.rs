@@ -32,9 +32,12 @@ pub(super) fn judge_silences(plan: &mut Plan, inputs: &Inputs) {
 
 /// Heartbeats are staggered, so workers that fell silent together become overdue one by one, and
 /// come back one by one. Hence this also counts those that are half-way there, those that were
-/// lost just before, and those that are just back.
+/// lost just before, and those that are just back. One that is leaving was expected to fall silent.
 fn is_mass_silence(plan: &Plan, inputs: &Inputs) -> bool {
-    let standing = plan.logs.iter().filter(|(_, log)| log.standing != Standing::Sealing);
+    let standing = plan
+        .logs
+        .iter()
+        .filter(|(id, log)| log.standing != Standing::Sealing && !inputs.is_leaving(**id, log));
     let silences: Vec<_> = standing.map(|(&id, _)| inputs.silence(id)).collect();
     let is_quiet = |it: &&Silence| it.is_just_back || it.watched_for >= inputs.timing.quiet_after();
     let quiet = silences.iter().filter(is_quiet).count();

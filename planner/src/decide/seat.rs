@@ -3,15 +3,15 @@
 //! Its load is counted in *waves*: one wave is as many tasks as it runs at once. What counts depends
 //! on the kind of task that would join it, since an urgent one does not wait for the rest.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use bucket_layout::limit::{Amounts, Limit};
-use bucket_layout::plan::{Plan, PlannedLog, Standing};
-use bucket_layout::report::{Status, Trouble};
-use bucket_layout::{AssignmentId, LogId, Ranges, Resources};
+use bucket_layout::plan::{Assignment, Plan, PlannedLog, Standing};
+use bucket_layout::report::{Holding, Status, Trouble};
+use bucket_layout::{AssignmentId, JobId, LogId, Ranges, Resources};
 
-use super::kind::{Classes, Kind};
+use super::kind::{Class, Classes, Kind};
 use crate::inputs::Inputs;
 
 /// One wave, in the fixed point that loads are counted in.
@@ -21,10 +21,16 @@ pub(super) struct Seat<'a> {
     pub(super) log: LogId,
     pub(super) capacity: Resources,
     pub(super) status: &'a Status,
+    /// Whether it is to have more work.
+    is_open: bool,
     /// Its shares of the cell's limits.
     pub(super) allowed: Amounts,
     /// The load of all that it runs.
     pub(super) running: u64,
+    /// What it runs under grants that the plan no longer has.
+    pub(super) strays: Resources,
+    /// The job and size of each assignment, and how many of its tasks run or are to.
+    pub(super) holds: Vec<(JobId, Resources, u64)>,
     pub(super) lanes: BTreeMap<Kind<'a>, Lane>,
 }
 
@@ -33,25 +39,23 @@ pub(super) struct Seat<'a> {
 pub(super) struct Lane {
     pub(super) running: u64,
     /// The tasks that it has not started, whether recalled or not.
-    pub(super) waiting: BTreeMap<AssignmentId, Ranges>,
+    pub(super) waiting: Vec<(AssignmentId, Ranges)>,
     /// How many of those are not recalled.
     pub(super) staying: u64,
     pub(super) is_giving_back: bool,
 }
 
 impl Lane {
-    pub(super) fn has_waiting(&self) -> bool {
-        self.staying > 0 || self.is_giving_back
+    fn held(&self) -> u64 {
+        self.running + self.staying
     }
 }
 
 impl<'a> Seat<'a> {
     /// Whether it could start such a task, given a share of each limit on it.
     pub(super) fn suits(&self, Kind { class, size }: Kind) -> bool {
-        self.status.takes_work()
-            && size.fits_in(self.capacity)
-            && class.cache_bytes <= self.status.offer.cache_bytes
-            && self.status.offer.secrets.lacks(&class.terms.tenant, &class.terms.secrets).is_none()
+        self.is_open
+            && self.status.offer.misfit(&class.needs, size).is_none()
             && !class.troubled.is_some_and(|job| self.status.cannot_fetch(job))
     }
 
@@ -65,14 +69,44 @@ impl<'a> Seat<'a> {
         shares.fold(kind.size.slots_in(self.capacity).into(), u64::min)
     }
 
-    /// Whether the limits on a kind would let one more start.
+    /// Whether the limits on a kind would let one more start, ahead of those that wait.
     pub(super) fn has_share_left(&self, kind: Kind) -> bool {
         kind.class.limits.iter().all(|limit| {
-            let lanes = self.lanes.iter().filter(|(other, _)| other.class.limits.contains(limit));
-            let load = |other: Kind, tasks| waves(tasks, self.slots_in_share(limit, other.size));
-            let running: u64 = lanes.map(|(&other, lane)| load(other, lane.running)).sum();
-            running + load(kind, 1) <= WAVE
+            let used = self.use_of(limit, |lane| lane.running) + limit.cost(kind.size);
+            used.fits_in(self.allowed.of(limit))
         })
+    }
+
+    /// How many more the limits on a kind would let start, after those that wait.
+    pub(super) fn share_left(&self, kind: Kind) -> u64 {
+        let left = |limit: &Limit| {
+            let left = self.allowed.of(limit).minus(self.use_of(limit, Lane::held));
+            limit.cost(kind.size).slots_in(left).into()
+        };
+        kind.class.limits.iter().map(left).min().unwrap_or(u64::MAX)
+    }
+
+    /// The kinds of which some task cannot start now. Waves only estimate that; this adds up.
+    pub(super) fn crowded(&self) -> impl Iterator<Item = Kind<'a>> + '_ {
+        let held = self.lanes.iter().map(|(kind, lane)| kind.size.times(narrow(lane.held())));
+        let queues = || self.lanes.iter().filter(|(_, lane)| lane.staying > 0);
+        let is_full = queues().next().is_some() && !held.sum::<Resources>().fits_in(self.capacity);
+        let is_over = |it: &Limit| !self.use_of(it, Lane::held).fits_in(self.allowed.of(it));
+        let kinds = queues().map(|(&kind, _)| kind);
+        kinds.filter(move |kind| is_full || kind.class.limits.iter().any(is_over))
+    }
+
+    fn use_of(&self, limit: &Limit, tasks: fn(&Lane) -> u64) -> Resources {
+        let lanes = self.lanes.iter().filter(|(kind, _)| kind.class.limits.contains(limit));
+        lanes.map(|(kind, lane)| limit.cost(kind.size).times(narrow(tasks(lane)))).sum()
+    }
+
+    fn note_running(&mut self, class: Option<&'a Class>, size: Resources, tasks: u64) {
+        let load = waves(tasks, size.slots_in(self.capacity).into());
+        self.running = self.running.saturating_add(load);
+        if let Some(class) = class.filter(|_| tasks > 0) {
+            self.lanes.entry(Kind { class, size }).or_default().running += tasks;
+        }
     }
 
     pub(super) fn staying(&self, kind: Kind<'a>) -> u64 {
@@ -120,6 +154,10 @@ impl<'a> Seat<'a> {
     }
 }
 
+fn narrow(tasks: u64) -> u32 {
+    tasks.try_into().unwrap_or(u32::MAX)
+}
+
 fn waves(tasks: u64, slots: u64) -> u64 {
     tasks.saturating_mul(WAVE / slots.max(1))
 }
@@ -130,7 +168,7 @@ pub(super) fn seats<'a>(plan: &Plan, inputs: &'a Inputs, classes: &'a Classes) -
     live.filter(|(id, _)| inputs.is_responsive(**id))
         .filter_map(|(id, log)| {
             let status = inputs.statuses.get(id).filter(|status| !is_cut_off(status))?;
-            Some(seat(plan, log, status, classes))
+            Some(seat(plan, log, (status, inputs.is_open(*id, log)), classes))
         })
         .collect()
 }
@@ -140,54 +178,37 @@ fn is_cut_off(status: &Status) -> bool {
     status.troubles.iter().any(|it| matches!(it, Trouble::RejectedPlan(_) | Trouble::LogDamaged(_)))
 }
 
-fn seat<'a>(plan: &Plan, log: &PlannedLog, status: &'a Status, classes: &'a Classes) -> Seat<'a> {
-    let (mut running, mut lanes) = (0u64, BTreeMap::<_, Lane>::new());
-    for task in &status.running {
-        // A status lags the log, so it may still list a task whose result has been read.
-        if log.assignments.get(&task.assignment).is_none_or(|it| it.open.contains(task.position)) {
-            let size = task.resources;
-            running = running.saturating_add(waves(1, size.slots_in(log.capacity).into()));
-            if let Some(class) = classes.get(&task.job) {
-                lanes.entry(Kind { class, size }).or_default().running += 1;
-            }
-        }
-    }
-    for (&id, assignment) in &log.assignments {
-        let job = plan.jobs.get(&assignment.job).filter(|it| !it.cancelled && !it.pause.is_on());
-        let class = job.and(classes.get(&assignment.job));
-        let Some(class) = class.filter(|_| !status.cannot_fetch(assignment.job)) else { continue };
-        let lane = lanes.entry(Kind { class, size: assignment.resources }).or_default();
-        let waiting = status.waiting_of(id, assignment);
-        lane.staying += (&waiting - &assignment.recalled).len();
-        lane.is_giving_back |= waiting.overlaps(&assignment.recalled);
-        lane.waiting.insert(id, waiting);
-    }
+fn seat<'a>(
+    plan: &Plan,
+    log: &PlannedLog,
+    (status, is_open): (&'a Status, bool),
+    classes: &'a Classes,
+) -> Seat<'a> {
     let (capacity, allowed) = (log.capacity, log.shares.allowed.clone());
-    Seat { log: status.log, capacity, status, allowed, running, lanes }
-}
-
-/// How many of `tasks` each seat should get so that, on top of its `load`, all finish together.
-///
-/// The seat that would start a task soonest gets the next handful. Handfuls halve as the tasks run
-/// out, so a million take a few steps a seat, and the last ones are placed singly.
-pub(super) fn level<'a>(
-    seats: &[Seat<'a>],
-    kind: Kind,
-    load: impl Fn(&Seat<'a>) -> u64,
-    mut tasks: u64,
-) -> Vec<u64> {
-    let mut shares = vec![0; seats.len()];
-    let takers = || seats.iter().enumerate().filter(|(_, seat)| seat.takes(kind));
-    let all_slots: u64 = takers().map(|(_, seat)| seat.slots(kind)).sum();
-    let after = |at: usize, load: u64, tasks| {
-        Reverse((load.saturating_add(seats[at].load_of(kind, tasks)), at))
-    };
-    let mut queue: BinaryHeap<_> = takers().map(|(at, seat)| after(at, load(seat), 1)).collect();
-    while let Some(Reverse((load, at))) = queue.pop().filter(|_| tasks > 0) {
-        let handful = (tasks.saturating_mul(seats[at].slots(kind)) / (2 * all_slots).max(1)).max(1);
-        shares[at] += handful;
-        tasks -= handful;
-        queue.push(after(at, load, handful));
+    let (running, strays, holds, lanes) = Default::default();
+    let mut seat =
+        Seat { log: status.log, capacity, status, is_open, allowed, running, strays, holds, lanes };
+    for task in status.running.iter().filter(|it| !log.assignments.contains_key(&it.assignment)) {
+        seat.strays = seat.strays + task.resources;
+        seat.note_running(classes.get(&task.job).map(Rc::as_ref), task.resources, 1);
     }
-    shares
+    for Holding { id, assignment, running, waiting } in status.holdings_of(&log.assignments) {
+        let Assignment { job, resources: size, ref recalled, .. } = *assignment;
+        let class = classes.get(&job).map(Rc::as_ref);
+        seat.note_running(class, size, running);
+        let is_wanted = || {
+            plan.jobs.get(&job).is_some_and(|it| !it.cancelled && !it.pause.is_on())
+                && !status.cannot_fetch(job)
+        };
+        let mut staying = 0;
+        if let Some(class) = class.filter(|_| !waiting.is_empty() && is_wanted()) {
+            let lane = seat.lanes.entry(Kind { class, size }).or_default();
+            staying = if recalled.is_empty() { waiting.len() } else { (&waiting - recalled).len() };
+            lane.staying += staying;
+            lane.is_giving_back |= staying < waiting.len();
+            lane.waiting.push((id, waiting));
+        }
+        seat.holds.push((job, size, running + staying));
+    }
+    seat
 }

@@ -40,6 +40,13 @@ pub(super) fn split_limits<'a>(
     inputs: &Inputs,
     classes: &'a Classes,
 ) {
+    let has_shares = |log: &PlannedLog| {
+        log.reserved != Amounts::default() || log.shares.allowed != Amounts::default()
+    };
+    if classes.values().all(|class| class.limits.is_empty()) && !plan.logs.values().any(has_shares)
+    {
+        return;
+    }
     let demands = demands(plan, classes);
     for (id, log) in &mut plan.logs {
         take_stock(log, inputs.statuses.get(id).map(AsRef::as_ref), &demands, classes);

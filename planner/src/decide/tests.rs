@@ -3,6 +3,7 @@
 pub(crate) mod cell;
 mod dealing;
 mod endings;
+mod placing;
 mod random;
 mod sharing;
 mod silence;

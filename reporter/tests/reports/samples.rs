@@ -71,6 +71,7 @@ pub(crate) fn row() -> Row {
         files_error: Some("too many files".to_owned()),
         image: Some("python:3".to_owned()),
         retry_of: Some(id(3)),
+        placed_because: Some("it was idle".to_owned()),
     }
 }
 
@@ -87,6 +88,8 @@ pub(crate) fn status(log: u8) -> Status {
         heartbeat: 0,
         written_at: time(),
         stopped: false,
+        draining: false,
+        warm: Vec::new(),
         offer: Offer::plain(Resources::new(8, 4096)),
         shares: 0,
         revision: None,

@@ -194,7 +194,7 @@ impl Cell {
             };
             match worker_daemon::run(worker, life.stop).await {
                 // A worker that has never run needs its bucket and its disk to begin.
-                Ok(()) | Err(WorkerError::Bucket(_) | WorkerError::Disk(_)) => false,
+                Ok(_) | Err(WorkerError::Bucket(_) | WorkerError::Disk(_)) => false,
                 Err(refusal) => panic!("{} gave up: {refusal}", config.name),
             }
         };

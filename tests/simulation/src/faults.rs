@@ -31,7 +31,7 @@ pub(crate) async fn strike(cell: &Cell, people: &[Node], mut dice: StdRng) {
         .unwrap();
     let length = longest.mul_f64(dice.random());
 
-    let spells: Vec<Spell> = match dice.random_range(0..100) {
+    let spells: Vec<Spell> = match dice.random_range(0..108) {
         0..14 => vec![anyone.kill_after(dice.random_range(0..40))],
         14..18 => vec![daemon.terminate()],
         18..28 => {
@@ -58,6 +58,16 @@ pub(crate) async fn strike(cell: &Cell, people: &[Node], mut dice: StdRng) {
         87..90 => return worker.host.lock().unwrap().lose(&cell.world, || dice.random_bool(0.5)),
         90..94 => {
             return anyone.shift_clock(SignedDuration::from_secs(dice.random_range(-7_200..7_200)));
+        }
+        94..99 => return drop(cell.drain(worker, length / 4).await),
+        99..102 => {
+            let _ = cell.set_cordon(worker, true).await;
+            sleep(length).await;
+            // A write that seemed to fail may land later, unless the record has changed by then.
+            while cell.set_cordon(worker, false).await.is_err() {
+                sleep(seconds(5)).await;
+            }
+            return;
         }
         _ => return corrupt(&mut cell.world.lock(), dice),
     };

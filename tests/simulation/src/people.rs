@@ -15,6 +15,7 @@ use tempfile::NamedTempFile;
 
 use crate::cell::{Cell, cell_name, minutes, size};
 use crate::fakes::vms::{Script, stdout_of};
+use crate::node::Node;
 
 /// A job, as its user thinks of it.
 #[derive(Debug, Clone)]
@@ -163,6 +164,17 @@ impl Cell {
     pub(crate) async fn release_brake(&self, client: &Client) -> Result<(), Error> {
         let held = CellWatcher::new(client, &cell_name()).look().await?.held();
         client.post(&cell_name(), &Request::ReleaseBrake(held)).await
+    }
+
+    /// The worker's machine starts its daemon again afterwards, so it joins anew.
+    pub(crate) async fn drain(&self, worker: &Node, deadline: Duration) -> Result<(), Error> {
+        let Some(log) = self.referee(|referee| referee.log_of(&worker.name)) else { return Ok(()) };
+        self.world.lock().referee.sees_drain(&worker.name);
+        self.client.post(&cell_name(), &Request::Drain(log, deadline)).await
+    }
+
+    pub(crate) async fn set_cordon(&self, worker: &Node, is_on: bool) -> Result<(), Error> {
+        self.client.set_cordons(&cell_name(), &[worker.name.parse().unwrap()], is_on).await
     }
 
     pub(crate) async fn recover(

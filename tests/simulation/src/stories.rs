@@ -1,6 +1,7 @@
 //! One promise each, in a fixed scenario. The referee watches these too.
 
 mod collection;
+mod drains;
 mod last_good_plan;
 mod lost_workers;
 mod outage;

@@ -59,6 +59,10 @@ impl Cache {
         present.into_iter().for_each(|blob| self.touch(blob));
     }
 
+    pub(super) fn has(&self, blob: Blob) -> bool {
+        self.present.contains_key(&blob)
+    }
+
     pub(super) fn touch(&mut self, blob: Blob) {
         self.uses += 1;
         self.present.insert(blob, self.uses);

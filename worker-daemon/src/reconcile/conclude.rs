@@ -28,13 +28,15 @@ pub(super) fn conclude(
     running: &Running,
     end: Result<Exit, RunError>,
     blame: Blame,
+    is_draining: bool,
 ) -> Conclusion {
-    let Running { job, template, task, task_index, .. } = running;
+    let Running { job, template, task, task_index, reason: placed, .. } = running;
     let row = |outcome, reason| Row {
         attempt: task.history.attempts.saturating_add(1),
         reason,
         worker: Some(worker.config.name.clone()),
         sandbox_id: Some(id),
+        placed_because: Some(placed.to_string()),
         ..Row::new(job, template, (&task.id, *task_index), outcome, worker.surroundings.now())
     };
     let (position, history) = (task.position, task.history.after_loss());
@@ -58,6 +60,10 @@ pub(super) fn conclude(
         (Err(RunError::Lost(cause)), _) => loss(row(Outcome::WorkerLost, Some(cause))),
         (Ok(exit), _) => {
             let (outcome, exit_code, mut reason) = read_ending(&exit.ending);
+            let was_drained = is_draining && exit.ending == Ending::Stopped;
+            if was_drained {
+                reason = Some("its worker was drained".to_owned());
+            }
             // A name that the guest asked for could spell a secret, in a form that no mask knows.
             if outcome != Outcome::Succeeded && job.terms.secrets.is_empty() {
                 reason = with_refusals(reason, &exit.refusals);
@@ -67,7 +73,9 @@ pub(super) fn conclude(
             outputs =
                 [row.stdout_blob.and(Some(stdout)), row.stderr_blob.and(Some(stderr)), exit.files];
             let has_failed = outcome.ran() && outcome != Outcome::Succeeded;
-            if has_failed && task.history.failures < job.terms.retries {
+            if was_drained {
+                Event::Attempt { position, history: task.history.after_drain(), row: row.into() }
+            } else if has_failed && task.history.failures < job.terms.retries {
                 Event::Attempt { position, history: task.history.after_failure(), row: row.into() }
             } else {
                 result(row)

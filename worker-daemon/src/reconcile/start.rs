@@ -36,6 +36,7 @@ impl Reconciler<'_> {
             let fetch = worker.sandboxes.fetch(part, &worker.bucket);
             self.under_way.push(fetch.map(move |fetched| Done::Part(part.blob, fetched)).boxed());
         }
+        state.warm().keep(|blob| self.supply.has(blob));
     }
 
     /// Returns the outlook for the tasks that are left.
@@ -61,7 +62,7 @@ impl Reconciler<'_> {
     fn start(
         &mut self,
         state: &mut State,
-        &Queue { assignment, ref job, resources, .. }: &Queue,
+        &Queue { assignment, ref job, resources, reason, .. }: &Queue,
         position: u32,
         task: Task,
         template: Arc<Template>,
@@ -81,9 +82,11 @@ impl Reconciler<'_> {
                 resources,
             },
             task_index: task.index,
+            reason,
         };
         state.begin(id, running)?;
         self.supply.note_use(job, &template);
+        state.warm().note_use(job, &template);
         let (terms, inputs) = (job.terms.clone(), job.inputs.clone());
         let launch = Launch { template, resources, task, terms, inputs };
         let run = worker.sandboxes.run(id, launch, self.stops.entry(id).or_default().clone());

@@ -103,6 +103,10 @@ impl Supply {
         Some(answer)
     }
 
+    pub(super) fn has(&self, blob: Blob) -> bool {
+        self.cache.has(blob)
+    }
+
     pub(super) fn note_use(&mut self, job: &Job, template: &Template) {
         parts(job, template).for_each(|part| self.cache.touch(part.blob));
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bucket_layout::job::Job;
 use bucket_layout::limit::{Amounts, Limit};
 use bucket_layout::offer::Misfit;
-use bucket_layout::plan::{MakeWay, Slice};
+use bucket_layout::plan::{MakeWay, Reason, Slice};
 use bucket_layout::{AssignmentId, JobId, Ranges, Resources, TenantName};
 use tokio::time::Instant;
 
@@ -36,6 +36,7 @@ pub(super) struct Queue {
     pub(super) job: Arc<Job>,
     pub(super) resources: Resources,
     pub(super) waiting: Ranges,
+    pub(super) reason: Reason,
     /// The limit that lets none start now.
     held_by: Option<Limit>,
 }
@@ -53,7 +54,9 @@ impl Turns {
 
     /// Every queue that this worker could serve, in turn. Those that limits hold back come last.
     pub(super) fn queues(&mut self, config: &Config, state: &State) -> Vec<Queue> {
-        let Some(slice) = state.slice() else { return Vec::new() };
+        let Some(slice) = state.slice().filter(|_| state.drains_by().is_none()) else {
+            return Vec::new();
+        };
         self.charge(config, state, slice);
         let queues = state.assignments().filter_map(|(id, assignment)| {
             let sliced = slice.jobs.get(&assignment.job)?;
@@ -68,6 +71,7 @@ impl Turns {
                 job: job.clone(),
                 resources,
                 waiting,
+                reason: assignment.reason,
                 held_by: None,
             })
         });

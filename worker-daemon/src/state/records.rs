@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bucket_layout::head::{Revision, Timing};
 use bucket_layout::job::{Histories, History, Job};
-use bucket_layout::plan::{Assignment, Slice};
+use bucket_layout::plan::{Assignment, Reason, Slice};
 use bucket_layout::report::RunningTask;
 use bucket_layout::template::Template;
 use bucket_layout::{
@@ -13,6 +13,8 @@ use bucket_layout::{
 };
 use reporter::Row;
 use serde::{Deserialize, Serialize};
+
+use super::Warm;
 
 /// Whose state folder this is. It is written once.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +45,7 @@ pub(crate) struct Journal {
     pub(crate) uploaded: Progress,
     /// The segments that hold results of the jobs in the slice.
     pub(crate) segments: BTreeMap<JobId, Ranges>,
+    pub(crate) warm: Warm,
 }
 
 impl Record for Journal {
@@ -103,6 +106,7 @@ pub(crate) struct Running {
     pub(crate) task: RunningTask,
     pub(crate) template: Arc<Template>,
     pub(crate) task_index: u64,
+    pub(crate) reason: Reason,
 }
 
 impl Record for Running {
@@ -129,7 +133,7 @@ impl Record for Entry {
 pub(crate) enum Event {
     /// A task is over.
     Result { position: u32, row: Box<Row> },
-    /// An attempt vanished, or failed with retries to spare, and the task waits again.
+    /// An attempt vanished, was drained, or failed with retries to spare, and the task waits again.
     Attempt { position: u32, history: History, row: Box<Row> },
     /// These tasks will not be started here.
     GiveBack { positions: Ranges, histories: Histories },

@@ -45,6 +45,8 @@ impl State {
             heartbeat,
             written_at,
             stopped: false,
+            draining: self.drains_by.is_some(),
+            warm: self.journal.warm.list(),
             offer: config.offer.clone(),
             shares: self.slice.as_ref().map_or(0, |slice| slice.shares.serial),
             revision: self.journal.revision,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bucket_layout::cordon::Cordons;
 use bucket_layout::head::Timing;
 use bucket_layout::job::{Job, Outcome, Tally, Templates};
 use bucket_layout::limit::Limit;
@@ -18,6 +19,7 @@ use super::worker::Worker;
 use crate::audit::audit;
 use crate::decide;
 use crate::inputs::{End, Inputs, Reading, Silence};
+use crate::narrate::losses;
 
 pub(crate) const LOST_AFTER: Duration = Timing::DEFAULT_LOST_AFTER;
 
@@ -36,6 +38,7 @@ pub(crate) struct Cell {
     pub(crate) workers: Vec<Worker>,
     pub(crate) inbox: Vec<Request>,
     pub(crate) tenants: Tenants,
+    pub(crate) cordons: Cordons,
     /// The results of the jobs that have left the plan.
     pub(super) finished: BTreeMap<JobId, Tally>,
     /// How long ago each lost worker was declared so.
@@ -111,12 +114,10 @@ impl Cell {
         let next = decide::plan(&self.plan, &inputs);
         assert_eq!(audit(&self.plan, &inputs, &next), Ok(()));
         let parent = std::mem::replace(&mut self.plan, next);
-        for id in inputs.indexed_jobs {
+        for &id in &inputs.indexed_jobs {
             self.finished.insert(id, parent.jobs[&id].results.tally.clone());
         }
-        // A log that was already being sealed has left the plan by now.
-        let lost = self.plan.logs.values().filter(|log| log.standing == Standing::Sealing);
-        self.losses.extend(lost.map(|_| Duration::ZERO));
+        self.losses.extend(vec![Duration::ZERO; losses(&parent, &self.plan, &inputs)]);
         self.plan != parent
     }
 
@@ -136,6 +137,7 @@ impl Cell {
             timing: Timing { poll: second, lease: second, lost_after: LOST_AFTER },
             requests,
             tenants: Some(self.tenants.clone()),
+            cordons: self.cordons.clone(),
             statuses: BTreeMap::new(),
             silences: BTreeMap::new(),
             recently_lost: self.losses.iter().filter(|&&ago| ago < LOST_AFTER).count(),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bucket_layout::job::{Job, Outcome};
+use bucket_layout::offer::Offer;
 use bucket_layout::report::Trouble;
 use bucket_layout::request::Request;
 use bucket_layout::tenant::Tenant;
@@ -97,7 +98,7 @@ fn happen(event: Event, cell: &mut Cell, jobs: &mut Vec<Arc<Job>>) {
                 Deed::Obey => worker.obey(&cell.plan),
                 Deed::Finish(_) if !worker.is_up() => {}
                 Deed::Finish(each) => worker.end(Outcome::Failed, |it| it.position % each == 0),
-                Deed::Resize(size) => worker.status.offer.capacity = cpus(size),
+                Deed::Resize(size) => worker.status.offer = Offer::plain(cpus(size)),
                 Deed::FallSilent => _ = worker.silent_for.get_or_insert_default(),
                 Deed::Bench => worker.status.troubles.push(Trouble::Benched(String::new())),
                 Deed::FailToFetch(job) => {

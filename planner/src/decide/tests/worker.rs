@@ -28,6 +28,8 @@ impl Worker {
             heartbeat: 0,
             written_at: Timestamp::UNIX_EPOCH,
             stopped: false,
+            draining: false,
+            warm: Vec::new(),
             offer: Offer::plain(capacity),
             shares: 0,
             revision: None,

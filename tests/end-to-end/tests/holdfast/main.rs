@@ -16,6 +16,7 @@ mod junk;
 mod laptop;
 mod network;
 mod outages;
+mod placing;
 mod replay;
 mod reruns;
 mod restarts;

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use bucket_layout::head::{Head, Revision};
+use bucket_layout::head::{Head, PlanId, Revision};
 use bucket_layout::job::{JobRecord, Templates};
 use bucket_layout::keys::{self, Key};
 use bucket_layout::plan::{Plan, Standing};
+use bucket_layout::plan_object::Ledger;
 use bucket_layout::template::{Catalogue, TemplateRecord};
 use bucket_layout::{LogId, Record};
 use bytes::Bytes;
@@ -25,11 +26,15 @@ pub(super) struct Plans {
     /// Every head that was written, and the plans that they named.
     heads: Vec<Bytes>,
     objects: BTreeMap<Key, Bytes>,
+    /// Those of the latest chain.
+    all: BTreeMap<PlanId, Plan>,
     /// The plan of the latest.
     current: Plan,
     heartbeats: BTreeMap<LogId, Heartbeats>,
     /// Each worker's latest log.
     logs: BTreeMap<String, LogId>,
+    workers: BTreeMap<LogId, String>,
+    drained: BTreeSet<String>,
     lost: BTreeSet<LogId>,
 }
 
@@ -71,6 +76,15 @@ impl Referee {
         self.plans.objects.get(key).cloned()
     }
 
+    /// Whether its worker was ever told to leave. One that is then lost drains its next log too.
+    pub(crate) fn is_draining(&self, log: LogId) -> bool {
+        self.plans.workers.get(&log).is_some_and(|worker| self.plans.drained.contains(worker))
+    }
+
+    pub(crate) fn sees_drain(&mut self, worker: &str) {
+        self.plans.drained.insert(worker.to_owned());
+    }
+
     pub(crate) fn log_of(&self, worker: &str) -> Option<LogId> {
         self.plans.logs.get(worker).copied()
     }
@@ -78,9 +92,9 @@ impl Referee {
     pub(super) fn sees_status(&mut self, log: LogId, bytes: &Bytes) {
         let now = Instant::now();
         let heartbeats = self.plans.heartbeats.entry(log).or_insert_with(|| {
-            self.plans
-                .logs
-                .insert(reporter::decode_status(bytes.clone()).unwrap().worker.to_string(), log);
+            let worker = reporter::decode_status(bytes.clone()).unwrap().worker.to_string();
+            self.plans.workers.insert(log, worker.clone());
+            self.plans.logs.insert(worker, log);
             Heartbeats { last: now, longest_gap: Duration::ZERO }
         });
         *heartbeats = Heartbeats {
@@ -108,7 +122,12 @@ impl Referee {
             });
         };
         let ledger = object.bytes.get(reference.ledger.offset as usize..).unwrap_or_default();
-        let Ok(plan) = Plan::decode(ledger) else { return };
+        let Ok(ledger) = Ledger::decode(ledger) else { return };
+        let before = ledger.earlier.last().map(|place| self.plans.all.get(&place.plan));
+        let Some(before) = before.map_or(Some(Plan::default()), |it| it.cloned()) else { return };
+        let plan = ledger.apply(before).unwrap();
+        self.plans.all.retain(|id, _| *id >= reference.base);
+        self.plans.all.insert(reference.id, plan.clone());
         let is_child = old.is_none() || plan.parent == old_plan;
         self.demand(is_child, || {
             format!("promise 5: {key} replaces a plan that is not its parent")
@@ -129,7 +148,9 @@ impl Referee {
         let lost: Vec<_> =
             sealing.filter(|log| before(log).is_some_and(|it| it != Standing::Sealing)).collect();
         let (unbraked, all) = (
-            lost.iter().filter(|log| before(log) == Some(Standing::Live)).count(),
+            lost.iter()
+                .filter(|log| before(log) == Some(Standing::Live) && !self.is_draining(**log))
+                .count(),
             plan.logs.len(),
         );
         self.demand(unbraked <= 1 || 3 * unbraked <= all, || {
@@ -149,7 +170,9 @@ impl Referee {
     pub(super) fn is_needed(&self, objects: &Objects, key: &Key) -> bool {
         if let Some(id) = keys::plan_id(&self.cell, key) {
             let head = read::<Head>(objects, &keys::head(&self.cell));
-            head.and_then(|head| head.plan).is_some_and(|plan| plan.id == id)
+            head.and_then(|head| head.plan).is_some_and(|plan| {
+                plan.id == id || (id >= plan.base && self.plans.all.contains_key(&id))
+            })
         } else if let Some((name, id)) = keys::job_blob_owner(key) {
             read::<JobRecord>(objects, &keys::job(&name))
                 .is_some_and(|it| it.job.id == id && it.is_submitted())

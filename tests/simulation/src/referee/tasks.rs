@@ -79,7 +79,12 @@ impl Referee {
     pub(crate) fn sees_stop(&mut self, id: SandboxId) {
         let attempt = self.tasks.attempts.get_mut(&id).unwrap();
         (attempt.ends, attempt.ending) = (Instant::now(), Ending::Stopped);
-        let was_asked = self.tasks.cancelled.contains(&attempt.task.0);
+        let (is_cancelled, log) = (self.tasks.cancelled.contains(&attempt.task.0), attempt.log);
+        let is_drained = log.is_some_and(|log| self.is_draining(log));
+        if is_drained {
+            self.sees_loss(id);
+        }
+        let was_asked = is_cancelled || is_drained;
         self.demand(was_asked, || {
             format!("promises 3 and 4: sandbox {id} was ended, and nobody had asked")
         });

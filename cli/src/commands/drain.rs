@@ -1,0 +1,113 @@
+//! `holdfast drain`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bucket_layout::head::Timing;
+use bucket_layout::request::Request;
+use bucket_layout::{CellName, LogId, WorkerName};
+use client::{CellWatcher, Client, WorkerState};
+use serde_json::json;
+use tokio::time::{sleep, timeout};
+
+use crate::connect::Globals;
+use crate::failure::{Exit, Failure, Outcome};
+use crate::output::{self, span};
+
+/// As long as a task may run.
+const MAX_DEADLINE: Duration = Duration::from_secs(365 * 24 * 3600);
+
+#[derive(clap::Args)]
+pub(crate) struct Drain {
+    /// The workers' names
+    #[arg(value_name = "WORKER", required = true)]
+    workers: Vec<WorkerName>,
+    /// Stop the tasks that still run after this long, and queue them again
+    #[arg(long, default_value = "90s", value_parser = deadline, value_name = "DURATION")]
+    deadline: Duration,
+    /// Return once the drain is asked for
+    #[arg(long)]
+    no_wait: bool,
+}
+
+impl Drain {
+    pub(super) async fn run(self, globals: &Globals) -> Outcome {
+        let (client, cell) = (globals.client().await?, &globals.cell);
+        let mut watcher = CellWatcher::new(&client, cell);
+        let view = watcher.look().await?;
+        let mut leaving = BTreeMap::new();
+        for name in &self.workers {
+            leaving.insert(view.worker_named(name)?.log, (name, false));
+        }
+        for (&log, (name, _)) in &leaving {
+            client.post(cell, &Request::Drain(log, self.deadline)).await?;
+            output::note(format_args!("draining {name}; its tasks have {}", span(self.deadline)));
+        }
+        if view.live_head().is_none() {
+            tracing::warn!("cell {cell} has no live planner; the drain begins when it has one");
+        }
+        if self.no_wait {
+            let mut names = leaving.values().filter(|_| globals.json);
+            names.try_for_each(|(name, _)| {
+                output::json(&json!({ "worker": name, "state": "draining" }))
+            })?;
+            return Ok(Exit::Done);
+        }
+
+        // A worker that dies meanwhile leaves too, once it is declared lost.
+        let lost_after = view.head.map_or(Timing::DEFAULT_LOST_AFTER, |it| it.timing.lost_after);
+        let waiting = until_gone(globals, &client, &mut watcher, &mut leaving);
+        match timeout(self.deadline + 2 * lost_after, waiting).await {
+            Ok(gone) => gone.map(|()| Exit::Done),
+            Err(_) => Err(still_there(cell, &leaving)),
+        }
+    }
+}
+
+/// Each worker's name, and whether it was seen to be lost.
+type Leaving<'a> = BTreeMap<LogId, (&'a WorkerName, bool)>;
+
+async fn until_gone(
+    globals: &Globals,
+    client: &Client,
+    watcher: &mut CellWatcher,
+    leaving: &mut Leaving<'_>,
+) -> Result<(), Failure> {
+    while !leaving.is_empty() {
+        sleep(client.surroundings.jitter(client.bucket.pace().poll)).await;
+        let Some(view) = watcher.look().await.ok().filter(|view| view.damage.is_none()) else {
+            continue;
+        };
+        for (&log, (_, is_lost)) in leaving.iter_mut() {
+            let state = view.worker(log).map(|worker| worker.state);
+            *is_lost = state.map_or(*is_lost, |it| {
+                matches!(it, WorkerState::Lost | WorkerState::Held | WorkerState::Silent)
+            });
+        }
+        for (_, (name, is_lost)) in leaving.extract_if(.., |&log, _| view.worker(log).is_none()) {
+            let state = if is_lost { "lost" } else { "left" };
+            match is_lost {
+                _ if globals.json => output::json(&json!({ "worker": name, "state": state })),
+                true => output::line(format_args!("{name} was lost; its tasks run elsewhere")),
+                false => output::line(format_args!("{name} has left cell {}", view.name)),
+            }?;
+        }
+    }
+    Ok(())
+}
+
+fn still_there(cell: &CellName, leaving: &Leaving) -> Failure {
+    let names: Vec<_> = leaving.values().map(|(name, _)| name.as_str()).collect();
+    Failure::new(
+        Exit::TimedOut,
+        format_args!(
+            "timed out with {} still in cell {cell}\nhelp: the drain stands; see `holdfast health`",
+            names.join(", ")
+        ),
+    )
+}
+
+fn deadline(text: &str) -> Result<Duration, String> {
+    let time = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    (time <= MAX_DEADLINE).then_some(time).ok_or_else(|| "it must be at most 365d".to_owned())
+}

@@ -1,0 +1,43 @@
+//! Says in the planner's log what a published plan has changed.
+
+use bucket_layout::plan::{Plan, Standing};
+
+use crate::inputs::Inputs;
+
+pub(crate) fn narrate(parent: &Plan, next: &Plan, inputs: &Inputs) {
+    for (id, log) in &next.logs {
+        let (before, name) = (parent.logs.get(id), &log.worker);
+        match (before.map(|log| log.standing), log.standing) {
+            (None, Standing::Live) => tracing::info!("{name} joined with {}", log.capacity),
+            (Some(Standing::Held), Standing::Live) => tracing::info!("{name} is back"),
+            (Some(Standing::Live), Standing::Held) => {
+                tracing::warn!("{name} is silent along with many others; the brake holds its work")
+            }
+            (Some(Standing::Live | Standing::Held), Standing::Sealing) => {
+                tracing::warn!("{name} is lost; its tasks will run elsewhere")
+            }
+            _ => {}
+        }
+        if log.drain.is_some() && before.is_none_or(|log| log.drain.is_none()) {
+            tracing::info!("{name} is draining");
+        }
+    }
+    for (&id, log) in parent.logs.iter().filter(|(id, _)| !next.logs.contains_key(id)) {
+        if log.standing != Standing::Sealing && inputs.is_leaving(id, log) {
+            tracing::info!("{} has left", log.worker);
+        }
+    }
+    for (_, new) in next.jobs.iter().filter(|(id, _)| !parent.jobs.contains_key(id)) {
+        tracing::info!("admitted {} (tasks: {})", new.job.name, new.job.positions.len());
+    }
+    for (_, old) in parent.jobs.iter().filter(|(id, _)| !next.jobs.contains_key(id)) {
+        tracing::info!("{} finished: {}", old.job.name, old.results.tally);
+    }
+}
+
+/// How many workers it declares lost that were not leaving anyway.
+pub(crate) fn losses(parent: &Plan, next: &Plan, inputs: &Inputs) -> usize {
+    let sealing = next.logs.iter().filter(|(_, log)| log.standing == Standing::Sealing);
+    let is_new = |id| parent.logs.get(id).is_some_and(|log| log.standing != Standing::Sealing);
+    sealing.filter(|(id, log)| is_new(id) && !inputs.is_leaving(**id, log)).count()
+}

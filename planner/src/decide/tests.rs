@@ -5,6 +5,7 @@ mod dealing;
 mod endings;
 mod placing;
 mod random;
+mod scale;
 mod sharing;
 mod silence;
 mod worker;

@@ -70,7 +70,7 @@ const WEIGHTS: Weights = Weights {
     opening: 0.5,
     opening_early: 20.0,
     warm: 0.5,
-    near: 0.05,
+    near: 0.2,
     mixing: 100.0,
 };
 

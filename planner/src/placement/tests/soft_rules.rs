@@ -3,7 +3,7 @@
 use bucket_layout::plan::Reason;
 use bucket_layout::{Digest, TenantName, Tier};
 
-use super::{ask, size, workers};
+use super::{ANYONE, ask, size, workers};
 use crate::placement::{Ask, Placer, Weights};
 
 fn with_and_without<T>(
@@ -58,6 +58,7 @@ fn cpus_are_not_stranded_by_using_up_the_memory_beside_them() {
 fn an_empty_worker_stays_empty_though_it_is_the_tighter_fit() {
     let mut placer = Placer::new([size(16, 64), size(4, 16)]);
     placer.occupy(0, ask(10, 40), 1);
+    placer.note_tenant(1, &ANYONE);
     placer.weights.opening_early = 0.0;
     let chosen = with_and_without(|it| &mut it.opening, placer, |mut it| it.place(ask(2, 8)));
     assert_eq!(chosen, [Some(0), Some(1)]);

@@ -48,6 +48,9 @@ impl Replay {
                 ))
             })?,
         };
+        if summary.placed + summary.refused == 0 {
+            output::note("the trace holds no VMs");
+        }
         if summary.too_large > 0 {
             let vms = count(summary.too_large, "VM");
             output::note(format_args!("{vms} would not fit even an empty worker of {capacity}"));

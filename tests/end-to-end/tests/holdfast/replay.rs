@@ -17,7 +17,7 @@ fn beside_a_trace() -> Fleet {
 fn a_replay_prints_its_figures_and_writes_its_placements() {
     let fleet = beside_a_trace();
     let ran = fleet.run(REPLAY).exits(0).says("1 VM would not fit even an empty worker");
-    assert_eq!(ran.text(), "placed 3\nrefused 1\nmoves 0\nbusy_over_bound 1.3333\npeak_busy 2\n");
+    ran.says("placed 3\nrefused 1\nmoves 0\nbusy_over_bound 1.3333\npeak_busy 2\n");
 
     let ran = fleet.run(&format!("{REPLAY} --moves 25% --placements out.csv --json")).exits(0);
     let figures =

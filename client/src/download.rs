@@ -168,4 +168,17 @@ mod tests {
         let [one, other] = ["a", "b"].map(|end| folder_name(&("/".repeat(1000) + end)));
         assert!(one != other && one.len() <= 255);
     }
+
+    #[test]
+    fn a_folder_that_a_user_made_in_the_second_that_its_task_ended_is_not_a_download() {
+        let to = tempfile::tempdir().unwrap();
+        let place = Destination::new(to.path(), "task", false).unwrap();
+        fs::create_dir(place.folder()).unwrap();
+        let is_ours = |millis| {
+            let date = UNIX_EPOCH + Duration::from_millis(millis);
+            File::open(place.folder()).unwrap().set_modified(date).unwrap();
+            place.is_dated(Timestamp::from_millisecond(7_400).unwrap())
+        };
+        assert_eq!([7_000, 7_400, 7_900, 8_000].map(is_ours), [true, false, false, false]);
+    }
 }

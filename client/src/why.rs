@@ -95,12 +95,16 @@ impl fmt::Display for Refusal {
 impl CellView {
     /// Where those of a job's tasks are that have no result, as far as the plan and the statuses say.
     pub fn explain(&self, job: &Job, tasks: &Ranges) -> Vec<Explanation> {
-        let Some(planned) = self.plan.jobs.get(&job.id) else { return Vec::new() };
         let mut all = Vec::new();
         let mut tell = |state, tasks: u64, placed: Option<(&WorkerName, String)>, waits_because| {
             let (worker, placed_because) = placed.map(|(name, why)| (name.clone(), why)).unzip();
             let it = Explanation { state, tasks, worker, placed_because, waits_because };
             all.extend((tasks > 0).then_some(it));
+        };
+        let Some(planned) = self.plan.jobs.get(&job.id) else {
+            let cause = Some("no planner has admitted the job yet".to_owned());
+            tell("unplaced", (&job.positions & tasks).len(), None, cause);
+            return all;
         };
         for group in &job.tasks.groups {
             let unplaced = (&(&planned.pool & tasks) & &group.positions.clone().into()).len();
@@ -226,9 +230,10 @@ fn full(limit: &Limit, job: &Job) -> String {
 }
 
 impl Client {
-    /// Where a task is in its job's list, if it is among those that this cell runs.
+    /// Where a task is in its job's list.
     pub async fn position_of(&self, job: &Job, task: &str) -> Result<Option<u32>, BucketError> {
-        let mut chunks = self.bucket.tasks(job, &job.positions).await?;
+        let positions = job.tasks.positions();
+        let mut chunks = self.bucket.tasks(job, &positions).await?;
         while let Some(tasks) = chunks.try_next().await? {
             if let Some((&position, _)) = tasks.iter().find(|(_, it)| it.id == task) {
                 return Ok(Some(position));

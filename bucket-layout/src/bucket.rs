@@ -186,6 +186,13 @@ impl Bucket {
         }
     }
 
+    /// Every cell that has had a planner, a worker or a job.
+    pub async fn cells(&self) -> Result<Vec<CellName>, BucketError> {
+        self.limit.admit().await;
+        let folders = self.store.folders(&keys::cells()).await?;
+        Ok(folders.into_iter().filter_map(|name| name.try_into().ok()).collect())
+    }
+
     /// A cell's capacity snapshot.
     pub async fn capacity(&self, cell: &CellName) -> Result<Option<Capacity>, BucketError> {
         self.read_json(&keys::capacity(cell), Capacity::FORMAT).await

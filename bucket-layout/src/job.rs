@@ -2,6 +2,7 @@
 
 mod history;
 mod outcome;
+mod record;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -12,20 +13,23 @@ use serde::{Deserialize, Serialize};
 
 pub use self::history::{Histories, History, MAX_LOSSES};
 pub use self::outcome::{Outcome, Tally};
+pub use self::record::{JobRecord, Portion, Role, Stage};
 use crate::offer::Needs;
 use crate::part::Part;
 use crate::task_list::TaskList;
 use crate::template::Template;
 use crate::{
     Arch, Blob, CellName, Digest, JobId, JobName, LogId, MAX_TASKS, Ranges, Record, Resources,
-    TemplateName, Terms, WriteId,
+    TemplateName, Terms,
 };
 
-/// Everything that is needed to run a job. It never changes.
+/// Everything that a cell needs to run a job, or its [`Portion`] of one. It never changes.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Job {
-    /// What requests, plans and rows refer to.
+    /// What requests and plans refer to. Each portion has its own, so a cell may hold several.
     pub id: JobId,
+    /// The whole job's id, if that is another.
+    pub portion_of: Option<JobId>,
     /// What users refer to.
     pub name: JobName,
     /// Where it runs.
@@ -51,6 +55,16 @@ pub struct Job {
 }
 
 impl Job {
+    /// What its rows, its outputs and its blobs are filed under.
+    pub fn whole_id(&self) -> JobId {
+        self.portion_of.unwrap_or(self.id)
+    }
+
+    /// Whether it is all of a job, and not a portion.
+    pub fn is_whole(&self) -> bool {
+        self.portion_of.is_none() && self.positions == self.tasks.positions()
+    }
+
     /// What its tasks need of a worker, besides room.
     pub fn needs(&self) -> Needs {
         Needs::new(self.arch, self.cache_bytes, &self.terms)
@@ -120,52 +134,6 @@ pub struct Group {
     pub positions: Range<u32>,
 }
 
-/// What a job's name stands for. Clients change it by compare-and-swap.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct JobRecord {
-    /// The job.
-    pub job: Job,
-    /// How far its submission got.
-    pub stage: Stage,
-    /// Whether a user has paused it.
-    pub pause: Pause,
-    /// Makes every write differ.
-    pub write: WriteId,
-}
-
-impl Record for JobRecord {
-    const KIND: [u8; 4] = *b"job ";
-    const MAX_BYTES: u64 = 1 << 20;
-}
-
-/// `Staging` leads to `Submitted` and perhaps `Cancelled`, or else to `Abandoned`. A job that has
-/// finished gets there through `Removing`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Stage {
-    /// Its blobs are being uploaded, and are safe from collection. Users do not see it yet.
-    Staging,
-    /// It holds the name until it is removed.
-    Submitted,
-    /// As submitted, and a user has asked that it stop.
-    Cancelled,
-    /// Its results are being deleted. Users no longer see it.
-    Removing,
-    /// Its submitter went away, or it is removed. The name is free, and the blobs may go.
-    Abandoned,
-}
-
-impl JobRecord {
-    /// Of a job that was never paused.
-    pub fn new(job: Job, stage: Stage, write: WriteId) -> Self {
-        Self { job, stage, pause: Pause::default(), write }
-    }
-
-    /// Whether the job exists as far as users are concerned.
-    pub fn is_submitted(&self) -> bool {
-        matches!(self.stage, Stage::Submitted | Stage::Cancelled)
-    }
-}
-
 /// What a job leaves when every task has a result. It also tells a replayed submit from a new one.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FinishedJob {
@@ -177,6 +145,8 @@ pub struct FinishedJob {
     pub finished_at: Timestamp,
     /// Its results.
     pub results: ResultIndex,
+    /// The tasks that it handed over to another cell.
+    pub moved: Ranges,
     /// A user has removed the job, and no recovery may bring it back.
     pub removed: bool,
 }

@@ -120,7 +120,7 @@ pub fn job_blobs() -> Key {
 
 /// One of a job's own blobs.
 pub fn job_blob(job: &Job, digest: Digest) -> Key {
-    job_blobs().join(&job.name).join(job.id).join(digest)
+    job_blobs().join(&job.name).join(job.whole_id()).join(digest)
 }
 
 /// A job's task list.
@@ -149,9 +149,14 @@ pub fn live_output(cell: &CellName, log: LogId) -> Key {
     Key::new("outputs/running").join(cell).join(log)
 }
 
+/// The folders of all cells.
+pub fn cells() -> Key {
+    Key::new("cells")
+}
+
 /// Everything that a cell's planner writes, and its inbox.
 pub fn cell(cell: &CellName) -> Key {
-    Key::new("cells").join(cell)
+    cells().join(cell)
 }
 
 /// A cell's head.

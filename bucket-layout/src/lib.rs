@@ -20,6 +20,7 @@ pub mod plan;
 pub mod plan_object;
 mod ranges;
 mod rate_limit;
+mod region;
 pub mod report;
 pub mod request;
 pub mod store;
@@ -39,9 +40,10 @@ pub use envelope::{Flaw, Record};
 pub use ids::{
     AssignmentId, CopyId, Digest, FleetId, InvalidId, JobId, LogId, SandboxId, TermId, WriteId,
 };
-pub use names::{CellName, InvalidName, JobName, TemplateName, TenantName, WorkerName};
+pub use names::{CellName, InvalidName, JobName, RegionName, TemplateName, TenantName, WorkerName};
 pub use ranges::Ranges;
 pub use rate_limit::RateLimit;
+pub use region::{Bounds, CellAddress, Site};
 pub use surroundings::Surroundings;
 pub use sweep::Sweep;
 pub use task::{MAX_TASK_BYTES, MAX_TASKS, Task};

@@ -72,6 +72,10 @@ name!(
     JobName, "job"
 );
 name!(
+    /// Names a bucket within a fleet file.
+    RegionName, "region"
+);
+name!(
     /// Names a template within a bucket.
     TemplateName, "template"
 );
@@ -83,6 +87,12 @@ name!(
     /// Names a worker within a cell.
     WorkerName, "worker"
 );
+
+impl Default for CellName {
+    fn default() -> Self {
+        Self("default".to_owned())
+    }
+}
 
 impl Default for TenantName {
     fn default() -> Self {

@@ -4,12 +4,14 @@ mod cloud;
 mod cloud_failure;
 mod cloud_settings;
 mod cloud_transport;
+mod cloud_variables;
 mod folder;
 mod folder_watch;
 mod folder_write;
 mod location;
 mod probe;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -19,6 +21,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use tokio::sync::Notify;
 
+pub use self::cloud_variables::{Variables, is_endpoint};
 pub use self::location::{InvalidLocation, Location};
 pub use self::probe::{Condition, ProbeError, probe};
 use crate::keys::Key;
@@ -43,6 +46,13 @@ pub trait Store: Send + Sync + std::fmt::Display {
 
     /// Lists every object below a prefix, at any depth, in key order. An empty prefix lists all.
     async fn list(&self, prefix: &Key) -> Result<Vec<Listed>, StoreError>;
+
+    /// Names the folders directly below a prefix. A store that can does so without a look inside.
+    async fn folders(&self, prefix: &Key) -> Result<BTreeSet<String>, StoreError> {
+        let (listing, start) = (self.list(prefix).await?, format!("{prefix}/"));
+        let below = listing.iter().filter_map(|it| it.key.as_str().strip_prefix(&start));
+        Ok(below.filter_map(|rest| Some(rest.split_once('/')?.0.to_owned())).collect())
+    }
 
     /// Deletes an object, if it is there.
     async fn delete(&self, key: &Key) -> Result<(), StoreError>;

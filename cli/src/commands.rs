@@ -3,6 +3,7 @@
 mod brake;
 mod cancel;
 mod cell;
+mod cells;
 mod cordon;
 mod doctor;
 mod download;
@@ -10,6 +11,7 @@ mod drain;
 mod health;
 mod jobs;
 mod logs;
+mod move_job;
 mod only;
 mod pause;
 mod planner;
@@ -54,6 +56,10 @@ pub(crate) enum Command {
     Cancel(cancel::Cancel),
     /// Delete a finished job's results and files, and free its name
     Remove(remove::Remove),
+    /// Give a dead cell's unfinished tasks of a job to other cells
+    Move(move_job::Move),
+    /// List the cells of every region, with their health and capacity
+    Cells,
     /// List the jobs, finished ones too
     Jobs,
     /// Show what is desired beside what the workers report
@@ -124,6 +130,8 @@ impl Command {
             Self::Resume(command) => command.run(globals, false).await,
             Self::Remove(command) => command.run(globals).await,
             Self::Tenant(command) => command.run(globals).await,
+            Self::Move(command) => command.run(globals).await,
+            Self::Cells => cells::run(globals).await,
             Self::Jobs => jobs::run(globals).await,
             Self::Status(command) => command.run(globals).await,
             Self::Template(command) => command.run(globals).await,

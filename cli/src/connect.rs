@@ -1,74 +1,225 @@
-//! The flags that every command takes, and the way from them to a bucket.
+//! The flags that every command takes, and the way from them to a fleet, a bucket and a cell.
 
-use std::collections::BTreeMap;
+use std::env;
+use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use bucket_layout::store::{Location, probe};
-use bucket_layout::{Bucket, CellName, Surroundings, keys};
-use client::Client;
+use bucket_layout::{Bucket, BucketError, CellAddress, CellName, Surroundings, keys};
+use client::fleet_file::{self, Access, Environment};
+use client::{Client, Fleet, Region};
+use futures::future::join_all;
 
 use crate::failure::Failure;
 use crate::folders;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Options of every command")]
-pub(crate) struct Globals {
-    /// A folder, s3://BUCKET, gs://BUCKET or az://CONTAINER [default: in your data folder]
+pub(crate) struct Flags {
+    /// A folder, s3://BUCKET, gs://BUCKET or az://CONTAINER [default: in your data folder] [env: HOLDFAST_BUCKET]
     // Plain text here, since clap would repeat a bad value, and a URL may hold a password.
-    #[arg(long, global = true, env = "HOLDFAST_BUCKET", hide_env_values = true)]
+    #[arg(long, global = true)]
     bucket: Option<String>,
-    /// The cell to run in, submit to or look at
-    #[arg(long, global = true, env = "HOLDFAST_CELL", default_value = "default")]
-    pub(crate) cell: CellName,
+    /// In place of --bucket: a file that lists the bucket of each region [env: HOLDFAST_FLEET]
+    #[arg(long, global = true, value_name = "FILE")]
+    fleet: Option<PathBuf>,
+    /// The cell to run in, submit to or look at [default: `default`; for a new job, the emptiest]
+    #[arg(long, global = true, env = "HOLDFAST_CELL", value_name = "[REGION/]CELL")]
+    cell: Option<CellAddress>,
     /// Print JSON; a list is JSON Lines
     #[arg(long, global = true)]
+    json: bool,
+}
+
+pub(crate) struct Globals {
+    bucket: Option<String>,
+    fleet: Option<PathBuf>,
+    /// The cell as the user named it, if they did.
+    pub(crate) address: Option<CellAddress>,
+    /// That cell's name within its bucket, or else the default one.
+    pub(crate) cell: CellName,
     pub(crate) json: bool,
+    /// The fleet file is read once, since it may be a pipe.
+    regions: OnceLock<Vec<Access>>,
+}
+
+impl From<Flags> for Globals {
+    /// Either flag for the bucket overrules both variables.
+    fn from(Flags { mut bucket, mut fleet, cell: address, json }: Flags) -> Self {
+        if bucket.is_none() && fleet.is_none() {
+            bucket = env::var_os("HOLDFAST_BUCKET").map(|it| it.to_string_lossy().into_owned());
+            fleet = env::var_os("HOLDFAST_FLEET").filter(|it| !it.is_empty()).map(PathBuf::from);
+        }
+        let cell = address.as_ref().map(|it| it.cell.clone()).unwrap_or_default();
+        Self { bucket, fleet, address, cell, json, regions: OnceLock::new() }
+    }
 }
 
 impl Globals {
-    pub(crate) fn location(&self) -> Result<Location, Failure> {
-        match &self.bucket {
-            Some(text) => Ok(text.parse()?),
-            None => Ok(Location::folder(folders::default_bucket()?)),
+    /// There is at least one.
+    pub(crate) fn regions(&self) -> Result<&[Access], Failure> {
+        if let Some(regions) = self.regions.get() {
+            return Ok(regions);
+        }
+        let regions = match (&self.fleet, &self.bucket) {
+            (Some(file), None) => fleet_file::load(file)?,
+            (None, Some(text)) => vec![text.parse::<Location>()?.into()],
+            (None, None) => vec![Location::folder(folders::default_bucket()?).into()],
+            (Some(_), Some(_)) => {
+                return Err(Failure::bad_input(
+                    "both a bucket and a fleet file are given\n\
+                     help: keep one of --bucket and --fleet, or of HOLDFAST_BUCKET and HOLDFAST_FLEET",
+                ));
+            }
+        };
+        Ok(self.regions.get_or_init(|| regions))
+    }
+
+    /// The region of `--cell`, which must say so if there are several.
+    fn region(&self) -> Result<&Access, Failure> {
+        let (regions, wanted) =
+            (self.regions()?, self.address.as_ref().and_then(|it| it.region.as_ref()));
+        let names: Vec<_> =
+            regions.iter().filter_map(|it| Some(it.name.as_ref()?.as_str())).collect();
+        let help = match &names[..] {
+            [] => "pass --fleet with a file that lists it".to_owned(),
+            _ => {
+                format!("pass `--cell REGION/{}`; the regions are {}", self.cell, names.join(", "))
+            }
+        };
+        match (regions, wanted) {
+            ([only], None) => Ok(only),
+            (_, None) => Err(Failure::bad_input(format_args!("no region is named\nhelp: {help}"))),
+            (_, Some(name)) => {
+                regions.iter().find(|it| it.name.as_ref() == wanted).ok_or_else(|| {
+                    Failure::bad_input(format_args!("no region `{name}`\nhelp: {help}"))
+                })
+            }
         }
     }
 
-    pub(crate) fn in_cell(&self, cell: &CellName) -> Self {
-        Self { bucket: self.bucket.clone(), cell: cell.clone(), json: self.json }
+    pub(crate) fn location_of(&self, region: &Region) -> Result<Location, Failure> {
+        let access = self.regions()?.iter().find(|it| it.name == region.name);
+        Ok(access.expect("a fleet is made of these").location.clone())
+    }
+
+    pub(crate) fn has_fleet_file(&self) -> bool {
+        self.fleet.is_some()
     }
 
     pub(crate) fn is_default_bucket(&self) -> bool {
-        self.bucket.is_none()
+        self.bucket.is_none() && self.fleet.is_none()
     }
 
-    /// Whether the bucket is a folder that nobody has made yet.
+    /// Whether every bucket is a folder that nobody has made yet.
     pub(crate) fn is_missing_folder(&self) -> Result<bool, Failure> {
-        Ok(self
-            .location()?
-            .as_folder()
-            .is_some_and(|folder| matches!(folder.try_exists(), Ok(false))))
-    }
-
-    /// Sends no request, and creates nothing.
-    pub(crate) fn bucket(&self) -> Result<Bucket, Failure> {
-        let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
-            name.into_string().ok().zip(value.into_string().ok())
+        let is_missing = |it: &Access| {
+            it.location.as_folder().is_some_and(|folder| matches!(folder.try_exists(), Ok(false)))
         };
-        let env: BTreeMap<_, _> = std::env::vars_os().filter_map(text).collect();
-        Ok(Bucket::new(self.location()?.open(&env)?))
+        Ok(self.regions()?.iter().all(is_missing))
     }
 
-    /// A client of a bucket that is set up.
+    /// Whether this is the default bucket, and nothing has used it yet.
+    pub(crate) fn is_new_user(&self) -> Result<bool, Failure> {
+        Ok(self.is_default_bucket() && self.is_missing_folder()?)
+    }
+
+    /// The cell's bucket. Sends no request, and creates nothing.
+    pub(crate) fn bucket(&self) -> Result<Bucket, Failure> {
+        Ok(open(self.region()?)?)
+    }
+
+    /// A client of the cell's bucket, which is set up.
     pub(crate) async fn client(&self) -> Result<Client, Failure> {
         let bucket = self.bucket()?;
         Ok(Client { fleet: bucket.fleet().await?, bucket, surroundings: Surroundings::real() })
     }
 
-    /// A client of a bucket that has passed the probe, and is set up if it was not.
+    /// As [`Self::client`], of a bucket that has passed the probe, and is set up if it was not.
     pub(crate) async fn founding_client(&self) -> Result<Client, Failure> {
-        self.location()?.make_folder()?;
-        let (bucket, surroundings) = (self.bucket()?, Surroundings::real());
-        probe(bucket.store(), &keys::probe(surroundings.id())).await?;
-        Ok(Client { fleet: bucket.found_fleet(&surroundings).await?, bucket, surroundings })
+        found(self.region()?).await
+    }
+
+    /// The cells that a command which only looks is about: one, or all those of a fleet file.
+    pub(crate) async fn cells(&self) -> Result<(Fleet, Vec<(Region, CellName)>), Failure> {
+        if self.has_fleet_file() && self.address.is_none() {
+            let fleet = self.fleet().await?;
+            let names = fleet.ask_all(async |it| Ok(it.client.bucket.cells().await?)).await?;
+            let cells = names.into_iter().flat_map(|(region, names)| {
+                names.into_iter().map(move |name| (region.clone(), name))
+            });
+            return Ok((fleet, cells.collect()));
+        }
+        let fleet = self.connect(std::slice::from_ref(self.region()?)).await?;
+        let region = fleet.first()?;
+        Ok((fleet, vec![(region, self.cell.clone())]))
+    }
+
+    /// Every region, of which at least one answers.
+    pub(crate) async fn fleet(&self) -> Result<Fleet, Failure> {
+        let fleet = self.any_fleet().await?;
+        fleet.first()?;
+        Ok(fleet)
+    }
+
+    /// Every region, though none may answer.
+    pub(crate) async fn any_fleet(&self) -> Result<Fleet, Failure> {
+        self.connect(self.regions()?).await
+    }
+
+    /// As [`Self::fleet`], having probed each bucket that answers, and set it up if it was not.
+    pub(crate) async fn founding_fleet(&self) -> Result<Fleet, Failure> {
+        let (regions, outages) = (self.regions()?, self.any_fleet().await?.outages());
+        let is_worth_trying = |it: &&Access| {
+            let is_down =
+                outages.iter().any(|down| down.region == it.name && !down.is_new_bucket());
+            !is_down || it.location.as_folder().is_some() || regions.len() == 1
+        };
+        let founded = join_all(regions.iter().filter(is_worth_trying).map(found)).await;
+        founded.into_iter().try_for_each(|client| client.map(drop))?;
+        self.fleet().await
+    }
+
+    async fn connect(&self, regions: &[Access]) -> Result<Fleet, Failure> {
+        let preferred = self.address.as_ref().and_then(|it| it.region.clone());
+        if preferred.is_some() {
+            self.region()?;
+        }
+        let buckets = regions.iter().map(|it| (it.name.clone(), open(it))).collect();
+        Ok(Fleet::connect(buckets, Surroundings::real()).await?.preferring(preferred))
+    }
+}
+
+/// Sends no request, and creates nothing.
+pub(crate) fn open(region: &Access) -> Result<Bucket, BucketError> {
+    let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+        name.into_string().ok().zip(value.into_string().ok())
+    };
+    region.open(&env::vars_os().filter_map(text).collect::<Environment>())
+}
+
+async fn found(region: &Access) -> Result<Client, Failure> {
+    region.location.make_folder()?;
+    let (bucket, surroundings) = (open(region)?, Surroundings::real());
+    probe(bucket.store(), &keys::probe(surroundings.id())).await?;
+    Ok(Client { fleet: bucket.found_fleet(&surroundings).await?, bucket, surroundings })
+}
+
+/// Says which regions a command has had to do without.
+pub(crate) fn warn_of_outages(fleet: &Fleet, consequence: &str) {
+    for outage in fleet.outages().iter().filter(|it| !it.is_new_bucket()) {
+        tracing::warn!("{}; {consequence}", outage.cause());
+    }
+}
+
+/// Fails a command that was to change every region, and could not.
+pub(crate) fn demand_all(fleet: &Fleet) -> Result<(), Failure> {
+    match fleet.outages().iter().find(|it| !it.is_new_bucket()) {
+        None => Ok(()),
+        Some(outage) => Err(Failure::unable(format_args!(
+            "that is not done in {}\nhelp: run this command again when the region answers",
+            outage.cause()
+        ))),
     }
 }
 

@@ -13,12 +13,12 @@ use bucket_layout::head::{Holder, Timing};
 use bucket_layout::job::Job;
 use bucket_layout::store::Location;
 use bucket_layout::{Bucket, BucketError, CellName, Digest, JobId, Mebibytes, WorkerName};
-use client::{CellView, CellWatcher, Client};
+use client::{CellView, CellWatcher, Client, Region};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use worker_daemon::Worker;
 
-use crate::connect::planned_cell;
+use crate::connect::{Globals, planned_cell};
 use crate::failure::Failure;
 use crate::folders;
 use crate::machine::{self, Machine, Vms};
@@ -28,7 +28,7 @@ const BUCKET_LINK: &str = "bucket";
 
 /// A cell in a folder bucket, which this command would run if nobody else does.
 pub(crate) struct Seat<'a> {
-    client: &'a Client,
+    client: Client,
     cell: CellName,
     machine: &'a Machine,
     bucket_folder: PathBuf,
@@ -42,11 +42,12 @@ pub(crate) struct Seat<'a> {
 impl<'a> Seat<'a> {
     /// None in a cloud's bucket, whose cells are on other machines.
     pub(crate) fn new(
-        client: &'a Client,
-        location: &Location,
+        globals: &Globals,
+        region: &Region,
         cell: &CellName,
         machine: &'a Machine,
     ) -> Result<Option<Self>, Failure> {
+        let (client, location) = (&region.client, globals.location_of(region)?);
         let Some(folder) = location.as_folder() else { return Ok(None) };
         let bucket_folder = fs::canonicalize(folder).map_err(Failure::unable)?;
         // A copy of a bucket has its fleet's id, and must not share its worker.
@@ -59,7 +60,7 @@ impl<'a> Seat<'a> {
         let (name, watcher) =
             (name.parse().map_err(Failure::unable)?, CellWatcher::new(client, cell));
         Ok(Some(Self {
-            client,
+            client: client.clone(),
             cell: cell.clone(),
             machine,
             bucket_folder,
@@ -86,7 +87,7 @@ impl<'a> Seat<'a> {
         let sandboxes = self.machine.sandboxes(&self.state_dir, Vms::DieWithThisProcess)?;
         let Client { bucket, surroundings, .. } = self.client.clone();
         let worker = Worker { config, bucket, disk, sandboxes, surroundings };
-        Ok(Some(Embedded { worker, cell: planned_cell(self.client, &self.cell) }))
+        Ok(Some(Embedded { worker, cell: planned_cell(&self.client, &self.cell) }))
     }
 
     pub(crate) fn is_taken(&self) -> bool {

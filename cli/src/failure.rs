@@ -79,6 +79,17 @@ impl From<BucketError> for Failure {
     }
 }
 
+impl From<client::Error> for Failure {
+    fn from(error: client::Error) -> Self {
+        match error {
+            client::Error::Bucket(error) => error.into(),
+            client::Error::Packing(error) => error.into(),
+            client::Error::Input(text) => Self::bad_input(text),
+            other => Self::unable(other),
+        }
+    }
+}
+
 macro_rules! failure_from {
     ($($error:ty => $exit:expr,)*) => {$(
         impl From<$error> for Failure {
@@ -94,15 +105,11 @@ failure_from! {
     InputError => |_| Exit::BadInput,
     SecretError => |_| Exit::BadInput,
     InvalidLocation => |_| Exit::BadInput,
+    client::Outage => |_| Exit::Unable,
     StoreError => |_| Exit::Unable,
     ProbeError => |_| Exit::Unable,
     planner::RecoverError => |_| Exit::Unable,
     sandbox::SetupError => |_| Exit::Unable,
-    client::Error => |error| match error {
-        client::Error::Input(_) => Exit::BadInput,
-        client::Error::Packing(error) if error.is_bad_input() => Exit::BadInput,
-        _ => Exit::Unable,
-    },
     templates::Error => |error| if error.is_bad_input() { Exit::BadInput } else { Exit::Unable },
     WorkerError => |error| match error {
         WorkerError::OtherWorkers { .. } | WorkerError::NameTaken(_) => Exit::BadInput,

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bucket_layout::job::Job;
+use bucket_layout::job::JobRecord;
 use bucket_layout::template::{Kernel, Template};
 use bucket_layout::{Arch, Surroundings};
-use client::{Client, Draft, Follower, Import, Source, Step};
+use client::{Client, Draft, Fleet, Import, Source, Step};
 use indicatif::{ProgressBar, ProgressStyle};
 use templates::{ImageSource, KernelSource};
 use tokio::task::block_in_place;
@@ -58,19 +58,20 @@ pub(crate) async fn pin(draft: &Draft, folder: &Path) -> Result<(Vec<String>, Im
 /// A finished job must not stand in for one whose images have changed since. One that is unfinished
 /// goes on with those that it pinned, and asks no registry.
 pub(crate) async fn check_pins(
-    client: &Client,
+    fleet: &Fleet,
     draft: &Draft,
     folder: &Path,
-    job: &Job,
+    record: &JobRecord,
 ) -> Result<(), Failure> {
-    if draft.images().is_empty() || !Follower::new(client, job).look().await?.is_complete {
+    let job = &record.job;
+    if draft.images().is_empty() || !fleet.look(record).await?.is_complete() {
         return Ok(());
     }
     let Ok((names, import)) = pin(draft, folder).await else {
         tracing::warn!("cannot tell whether the images of {} have changed since it ran", job.name);
         return Ok(());
     };
-    let catalogue = client.bucket.catalogue(job).await?;
+    let catalogue = fleet.region_at(record.home())?.client.bucket.catalogue(job).await?;
     let has_moved = |(name, digest): &(&String, &str)| {
         catalogue.images.get(*name).is_some_and(|then| !then.origin.ends_with(digest))
     };
@@ -84,7 +85,7 @@ pub(crate) async fn check_pins(
 
 /// Gives a draft the images that it lacks. Paths among them are relative to `folder`.
 pub(crate) async fn complete(
-    client: &Client,
+    fleet: &Fleet,
     draft: &mut Draft,
     folder: &Path,
     kernel: &KernelChoice,
@@ -92,6 +93,7 @@ pub(crate) async fn complete(
     if let Source::Template(_) = draft.source {
         return Ok(());
     }
+    let client = &fleet.origin(draft).await?.client;
     let (arch, (names, import)) = (draft.image_arch(), pin(draft, folder).await?);
     if let (Source::Images(catalogue), false) = (&mut draft.source, names.is_empty()) {
         let templates = store(client, import, &kernel.store(client, arch).await?).await?;

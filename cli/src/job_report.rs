@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use bucket_layout::job::{JobRecord, Outcome, Stage, Tally, Templates};
-use bucket_layout::{CellName, Digest, JobId, JobName, TemplateName, TenantName};
-use client::{CellView, Client, Follower, Progress};
+use bucket_layout::{CellAddress, Digest, JobId, JobName, TemplateName, TenantName};
+use client::Overview;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -15,7 +15,9 @@ use crate::table::Table;
 pub(crate) struct JobReport {
     job: JobName,
     job_id: JobId,
-    cell: CellName,
+    /// The first of `cells`.
+    cell: CellAddress,
+    cells: Vec<CellShare>,
     state: &'static str,
     tasks: u64,
     finished: u64,
@@ -34,32 +36,68 @@ pub(crate) struct JobReport {
     tally: Tally,
 }
 
+/// How many of a job's tasks one cell has.
+#[derive(Serialize)]
+pub(crate) struct CellShare {
+    pub(crate) cell: CellAddress,
+    pub(crate) tasks: u64,
+}
+
+impl CellShare {
+    /// Each cell once, and none that has nothing.
+    pub(crate) fn of(portions: impl Iterator<Item = (CellAddress, u64)>) -> Vec<Self> {
+        let mut shares: Vec<Self> = Vec::new();
+        for (cell, tasks) in portions.filter(|&(_, tasks)| tasks > 0) {
+            match shares.iter_mut().find(|share| share.cell == cell) {
+                Some(share) => share.tasks += tasks,
+                None => shares.push(Self { cell, tasks }),
+            }
+        }
+        shares
+    }
+
+    pub(crate) fn of_job(
+        record: &JobRecord,
+        cells: impl Iterator<Item = CellAddress>,
+    ) -> Vec<Self> {
+        let kept = |at: usize| (&record.portions[at].positions - &record.taken_from(at)).len();
+        Self::of(cells.enumerate().map(|(at, cell)| (cell, kept(at))))
+    }
+
+    pub(crate) fn describe(shares: &[Self]) -> String {
+        let all: Vec<_> = shares.iter().map(|it| format!("{} ({})", it.cell, it.tasks)).collect();
+        match shares {
+            [only] => format!("cell {}", only.cell),
+            _ => format!("cells {}", all.join(", ")),
+        }
+    }
+}
+
 impl JobReport {
-    pub(crate) fn new(record: &JobRecord, progress: &Progress) -> Self {
-        let (job, tally) = (&record.job, progress.results.tally.clone());
-        let (tasks, finished) = (u64::from(job.tasks.count()), tally.total());
+    pub(crate) fn new(seen: &Overview) -> Self {
+        let (record, tally) = (&seen.record, seen.tally());
+        let (job, tasks, finished) = (&record.job, seen.tasks(), tally.total());
         // A status may be older than the results.
-        let running = progress
-            .cell
-            .as_ref()
-            .map_or(0, |view| view.running(job.id))
-            .min(tasks.saturating_sub(finished));
-        let state = match (progress.is_complete, record.stage) {
+        let running = seen.running().min(tasks.saturating_sub(finished));
+        let state = match (seen.is_complete(), record.stage) {
             (true, _) if tally.count(|outcome| outcome == Outcome::Cancelled) > 0 => "cancelled",
             (true, _) => "finished",
+            (false, _) if !seen.outages().is_empty() => "unknown",
             (false, Stage::Cancelled) => "cancelling",
             (false, _) if record.pause.is_on() => "paused",
             (false, _) if running > 0 => "running",
             (false, _) => "waiting",
         };
+        let cells = CellShare::of_job(record, seen.portions.iter().map(|it| it.address.clone()));
         let (template, template_digest) = match &job.templates {
             Templates::Named { name, template } => (Some(name.clone()), Some(template.digest())),
             Templates::Images(_) => (None, None),
         };
         Self {
             job: job.name.clone(),
-            job_id: job.id,
-            cell: job.cell.clone(),
+            job_id: job.whole_id(),
+            cell: cells.first().map_or(&seen.portions[0].address, |it| &it.cell).clone(),
+            cells,
             state,
             tasks,
             finished,
@@ -71,36 +109,9 @@ impl JobReport {
             priority: job.terms.priority,
             retry_of: job.retry_of.clone().map(|(name, _)| name),
             submitted_at: job.submitted_at,
-            finished_at: progress.finished_at,
+            finished_at: seen.finished_at(),
             tally,
         }
-    }
-
-    /// With a view of the job's cell that the caller has.
-    pub(crate) async fn read(
-        client: &Client,
-        record: &JobRecord,
-        view: &CellView,
-    ) -> Result<Self, Failure> {
-        let progress = match Follower::new(client, &record.job).look_in(view.clone()).await {
-            // One damaged file must not hide everything else, and the plan has a count of its own.
-            Err(error) if error.is_flaw() => {
-                tracing::warn!("the counts of {} are incomplete: {error}", record.job.name);
-                let results =
-                    view.plan.jobs.get(&record.job.id).map(|planned| planned.results.clone());
-                Progress {
-                    results: results.unwrap_or_default(),
-                    cell: Some(view.clone()),
-                    ..Progress::default()
-                }
-            }
-            progress => progress?,
-        };
-        Ok(Self::new(record, &progress))
-    }
-
-    pub(crate) fn is_over(&self) -> bool {
-        self.finished >= self.tasks
     }
 
     pub(crate) fn print_table(reports: &[Self]) -> Result<(), Failure> {
@@ -122,7 +133,7 @@ impl JobReport {
                 report.running.to_string(),
                 format!("{:.0}", report.submitted_at),
                 report.tenant.to_string(),
-                report.cell.to_string(),
+                report.cells.iter().map(|it| it.cell.to_string()).collect::<Vec<_>>().join(" "),
                 report.tally.to_string(),
             ])?;
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bucket_layout::{Arch, SandboxId};
-use client::{Client, Draft};
+use client::{Client, Draft, Fleet};
 use sandbox::{Collect, MAX_OUTPUT_BYTES};
 use tempfile::TempDir;
 use tokio::time::timeout;
@@ -21,8 +21,8 @@ use crate::streams::Streams;
 const PRINT_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Refuses a draft whose tasks this machine could not boot.
-pub(crate) async fn check_draft(client: &Client, draft: &Draft) -> Result<(), Failure> {
-    check_arch(client.template_of(draft).await?.map_or(draft.image_arch(), |it| it.arch))
+pub(crate) async fn check_draft(fleet: &Fleet, draft: &Draft) -> Result<(), Failure> {
+    check_arch(fleet.template_of(draft).await?.map_or(draft.image_arch(), |it| it.arch))
 }
 
 pub(crate) fn check_arch(arch: Arch) -> Result<(), Failure> {

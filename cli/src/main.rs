@@ -21,7 +21,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::commands::Command;
-use crate::connect::Globals;
+use crate::connect::Flags;
 use crate::failure::{Exit, Failure};
 
 /// Runs tasks in fleets of QEMU sandboxes, with an object store as the only shared service.
@@ -29,15 +29,15 @@ use crate::failure::{Exit, Failure};
 #[command(version, after_help = Exit::HELP)]
 struct Arguments {
     #[command(flatten)]
-    globals: Globals,
+    flags: Flags,
     #[command(subcommand)]
     command: Command,
 }
 
 fn main() -> ExitCode {
-    let Arguments { globals, command } = Arguments::parse();
+    let Arguments { flags, command } = Arguments::parse();
     logging::start(command.is_daemon());
-    ExitCode::from(command.run(&globals).unwrap_or_else(Failure::report) as u8)
+    ExitCode::from(command.run(&flags.into()).unwrap_or_else(Failure::report) as u8)
 }
 
 #[cfg(test)]

@@ -11,7 +11,8 @@ use bucket_layout::part::Part;
 use bucket_layout::task_list::{ChunkIndex, Section, TaskList, WriteError, Writer};
 use bucket_layout::template::{Catalogue, Defaults, MAX_IMAGES};
 use bucket_layout::{
-    Arch, Blob, Digest, JobId, JobName, Mebibytes, Record, Resources, Task, TemplateName, Terms,
+    Arch, Blob, Bounds, Digest, JobId, JobName, Mebibytes, Record, Resources, Site, Task,
+    TemplateName, Terms,
 };
 use tempfile::{NamedTempFile, TempPath};
 
@@ -33,7 +34,11 @@ pub struct Draft {
     pub tasks: TaskList,
     /// What holds for all of them.
     pub terms: Terms,
+    /// Where it may run.
+    pub bounds: Bounds,
     needs: Needs,
+    /// The bucket that has its images and inputs, if they are stored before its home is chosen.
+    pub(crate) origin: Option<Site>,
     pub(crate) inputs: Option<DraftInputs>,
     pub(crate) retry_of: Option<(JobName, JobId)>,
     pub(crate) file: NamedTempFile,
@@ -75,6 +80,7 @@ impl Draft {
         let mut draft = Self::new(file.name().clone(), source, file.terms().clone(), tasks)?;
         draft.source_location = file.template_location();
         draft.arch = file.arch();
+        draft.bounds = file.bounds().clone();
         if !file.inputs().is_empty() {
             draft.inputs = Some(pack_inputs(file, disk, scratch()?.as_ref())?);
         }
@@ -214,7 +220,9 @@ impl Drafter {
             arch: None,
             tasks,
             terms,
+            bounds: Bounds::default(),
             needs,
+            origin: None,
             inputs,
             retry_of,
             file,

@@ -19,12 +19,14 @@ use crate::{CONCURRENT_READS, CellView, CellWatcher, Client};
 /// a request a worker, so it is done at the first look and then this seldom.
 const PROBE_EVERY_LOOKS: u64 = 10;
 
-/// How far a job is.
+/// How far a cell is with a job, or with its portion of one.
 #[derive(Debug, Clone, Default)]
 pub struct Progress {
     /// Its accepted results.
     pub results: ResultIndex,
-    /// Whether every task has one.
+    /// The tasks that it has handed over to another cell.
+    pub moved: Ranges,
+    /// Whether every other task has a result.
     pub is_complete: bool,
     /// When a planner saw the last, if one has.
     pub finished_at: Option<Timestamp>,
@@ -49,7 +51,7 @@ impl Unread {
     }
 }
 
-/// Follows one job.
+/// Follows one job in one cell.
 pub struct Follower {
     client: Client,
     job: Job,
@@ -130,7 +132,8 @@ impl Follower {
                 .for_each(|it| results.add(planned.verdict_log, number, &it.tally));
         }
         let is_complete = results.tally.total() + planned.moved.len() >= self.job.positions.len();
-        Ok(Progress { results, is_complete, finished_at: None, cell: Some(view) })
+        let moved = planned.moved.clone();
+        Ok(Progress { results, moved, is_complete, finished_at: None, cell: Some(view) })
     }
 
     async fn finished(&self) -> Result<Option<Progress>, BucketError> {
@@ -141,6 +144,7 @@ impl Follower {
             .await?;
         Ok(index.map(|index| Progress {
             results: index.results,
+            moved: index.moved,
             is_complete: true,
             finished_at: Some(index.finished_at),
             cell: None,

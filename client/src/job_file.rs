@@ -4,7 +4,7 @@ mod amounts;
 mod columns;
 mod document;
 mod encoding;
-mod error;
+pub(crate) mod error;
 mod inputs;
 mod list;
 mod named_rows;
@@ -18,8 +18,9 @@ mod values;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bucket_layout::{Arch, JobName, Resources, Task, TemplateName, Terms};
+use bucket_layout::{Arch, Bounds, CellAddress, JobName, Resources, Task, TemplateName, Terms};
 
+pub(crate) use self::document::read as read_text;
 use self::error::Place;
 pub use self::error::{InputError, closest};
 pub use self::inputs::Input;
@@ -35,6 +36,8 @@ pub struct Overrides {
     /// Replaces `tasks` or `count`. Relative to the current folder, not to the job file;
     /// `-` is standard input.
     pub tasks: Option<PathBuf>,
+    /// Replaces `cell`.
+    pub cell: Option<CellAddress>,
     /// Leaves only the task with this id. The others are still checked.
     pub only: Option<String>,
 }
@@ -50,6 +53,7 @@ pub struct JobFile {
     source: Source,
     recipe: Arc<Recipe>,
     terms: Terms,
+    bounds: Bounds,
     inputs: Vec<Input>,
     only: Option<String>,
 }
@@ -88,6 +92,11 @@ impl JobFile {
     /// What holds for all its tasks.
     pub fn terms(&self) -> &Terms {
         &self.terms
+    }
+
+    /// Where it may run.
+    pub fn bounds(&self) -> &Bounds {
+        &self.bounds
     }
 
     /// The local files and folders that every task gets, in the file's order.

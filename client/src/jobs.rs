@@ -2,59 +2,45 @@
 
 use std::collections::BTreeMap;
 
-use bucket_layout::job::{Job, JobRecord, Pause, Stage};
+use bucket_layout::job::{Job, JobRecord, Pause, Role, Stage};
 use bucket_layout::request::Request;
 use bucket_layout::store::When;
 use bucket_layout::{JobName, Versioned, keys};
 use futures::{StreamExt, stream};
 
-use crate::{CONCURRENT_READS, CellView, Client, Error, MAX_TRIES, suggest, unless_conflict};
+use crate::claim::Claim;
+use crate::fleet::foreign;
+use crate::{
+    CONCURRENT_READS, CellView, Error, Fleet, MAX_TRIES, Region, suggest, unless_conflict,
+};
 
-impl Client {
-    /// A submitted job's record.
+impl Fleet {
+    /// A submitted job's record. If its home does not answer, it is another region's, and may be old.
     pub async fn job(&self, name: &JobName) -> Result<JobRecord, Error> {
-        Ok(self.versioned_job(name).await?.record)
+        let record = match self.claim(name).await? {
+            Claim::Held(_, Versioned { record, .. }) if record.is_submitted() => record,
+            Claim::Unsure(record, _) => record,
+            _ => return Err(self.no_job(name).await),
+        };
+        match record.portions.iter().find(|it| !self.may_have(&it.site)) {
+            Some(it) => Err(Error::Input(format!("job {name} runs in {}", foreign(&it.site)))),
+            None => Ok(record),
+        }
     }
 
     /// Every submitted job, oldest first. One whose record is damaged is named in a warning.
     pub async fn jobs(&self) -> Result<Vec<JobRecord>, Error> {
-        let listing = self.bucket.list(&keys::jobs()).await?;
-        let reads = listing.iter().map(|listed| self.bucket.read::<JobRecord>(&listed.key));
-        let mut records = Vec::new();
-        for read in stream::iter(reads).buffered(CONCURRENT_READS).collect::<Vec<_>>().await {
-            match read {
-                Err(error) if error.is_flaw() => tracing::warn!("{error}"),
-                record => records.extend(record?.filter(JobRecord::is_submitted)),
-            }
-        }
-        records.sort_by_key(|record| record.job.submitted_at);
-        Ok(records)
-    }
-
-    /// The jobs that a cell's plan has, and those that wait in its inbox, oldest first.
-    pub async fn jobs_in_hand(&self, view: &CellView) -> Result<Vec<JobRecord>, Error> {
-        let mut jobs = BTreeMap::new();
-        let mut note = |job: &Job, is_cancelled: bool, pause: Pause| {
-            let new = || JobRecord::new(job.clone(), Stage::Submitted, self.surroundings.id());
-            let record = jobs.entry((job.submitted_at, job.id)).or_insert_with(new);
-            record.pause = record.pause.max(pause);
-            if is_cancelled {
-                record.stage = Stage::Cancelled;
-            }
+        let records = self.ask_all(Region::records).await?.into_iter().flat_map(|(_, it)| it);
+        let stands_in = |it: &JobRecord| {
+            it.role != Role::Home
+                && it.stage != Stage::Abandoned
+                && self.region_at(it.home()).is_err()
+                && self.may_have(it.home())
         };
-        view.plan.jobs.values().for_each(|it| note(&it.job, it.cancelled, it.pause));
-        let inbox = self.bucket.list(&keys::inbox(&view.name)).await?;
-        let reads = inbox.iter().map(|listed| self.bucket.read::<Request>(&listed.key));
-        for request in stream::iter(reads).buffered(CONCURRENT_READS).collect::<Vec<_>>().await {
-            match request {
-                Ok(Some(Request::Submit(job))) => note(&job, false, Pause::default()),
-                Ok(Some(Request::Cancel(job))) => note(&job, true, Pause::default()),
-                Ok(Some(Request::Pause(job, pause))) => note(&job, false, pause),
-                Err(error) if !error.is_flaw() => return Err(error.into()),
-                _ => {}
-            }
-        }
-        Ok(jobs.into_values().collect())
+        let records = records.filter(|it| it.is_submitted() || stands_in(it));
+        let by_age: BTreeMap<_, _> =
+            records.map(|it| ((it.job.submitted_at, it.job.id), it)).collect();
+        Ok(by_age.into_values().collect())
     }
 
     /// Asks that a job stop. Its tasks that have results keep them.
@@ -72,37 +58,114 @@ impl Client {
         name: &JobName,
         edit: impl Fn(&mut JobRecord),
     ) -> Result<JobRecord, Error> {
+        let edit = async |record: &mut JobRecord| {
+            edit(record);
+            Ok(())
+        };
+        let record = self.edit(name, edit).await?;
+        self.deliver(&record, |_| true).await.map(|()| record)
+    }
+
+    /// Changes the record in a job's home, and loses no concurrent change.
+    pub(crate) async fn edit(
+        &self,
+        name: &JobName,
+        edit: impl AsyncFn(&mut JobRecord) -> Result<(), Error>,
+    ) -> Result<JobRecord, Error> {
         for tries in 1..=MAX_TRIES {
-            let Versioned { record: before, version } = self.versioned_job(name).await?;
+            let (Region { client, .. }, Versioned { record: before, version }) =
+                self.held(name).await?;
+            if !before.is_submitted() {
+                return Err(self.no_job(name).await);
+            }
             let mut record = before.clone();
-            edit(&mut record);
+            edit(&mut record).await?;
             let is_same = record == before;
             record.write = self.surroundings.id();
             let (key, when) = (keys::job(name), When::Unchanged(version));
-            if is_same || unless_conflict(self.bucket.write(&key, &record, when).await)?.is_some() {
-                return self.tell_cell(&record).await.map(|()| record);
+            if is_same || unless_conflict(client.bucket.write(&key, &record, when).await)?.is_some()
+            {
+                return Ok(record);
             }
-            self.back_off(tries).await;
+            client.back_off(tries).await;
         }
         Err(Error::Contended(format!("job {name}")))
     }
 
-    pub(crate) async fn versioned_job(
+    /// A job's home, and its record there. It may be one that is being removed.
+    pub(crate) async fn held(
         &self,
         name: &JobName,
-    ) -> Result<Versioned<JobRecord>, Error> {
-        let found = self.bucket.read_versioned::<JobRecord>(&keys::job(name)).await?;
-        if let Some(found) = found.filter(|found| found.record.is_submitted()) {
-            return Ok(found);
+    ) -> Result<(Region, Versioned<JobRecord>), Error> {
+        match self.claim(name).await? {
+            Claim::Held(home, record) => Ok((home, record)),
+            Claim::Unsure(_, outage) => {
+                Err(Error::Unable(format!("the record of {name} cannot be reached in {outage}")))
+            }
+            Claim::Free(_) => Err(self.no_job(name).await),
         }
-        let listing = self.bucket.list(&keys::jobs()).await?;
-        let names = listing.iter().map(|listed| listed.key.name().to_owned());
+    }
+
+    async fn no_job(&self, name: &JobName) -> Error {
+        if let Some(outage) = self.outages().into_iter().find(|it| !it.is_new_bucket()) {
+            return Error::Unable(format!("no job `{name}` in {self}, but it may be in {outage}"));
+        }
+        let list = async |region: &Region| Ok(region.client.bucket.list(&keys::jobs()).await?);
+        let listings = self.ask_all(list).await.unwrap_or_default();
+        let names = listings.iter().flat_map(|(_, it)| it).map(|it| it.key.name().to_owned());
         let names: Vec<_> = names.filter(|other| other != name.as_str()).collect();
         let help = suggest(
             name.as_str().trim_end_matches(".toml"),
             &names,
             "`holdfast jobs` lists the jobs",
         );
-        Err(Error::Input(format!("no job `{name}` in {}\nhelp: {help}", self.bucket)))
+        Error::Input(format!("no job `{name}` in {self}\nhelp: {help}"))
+    }
+}
+
+impl Region {
+    /// Each record describes only what this cell runs.
+    pub(crate) async fn jobs_in_hand(&self, view: &CellView) -> Result<Vec<JobRecord>, Error> {
+        let (bucket, mut jobs) = (&self.client.bucket, BTreeMap::new());
+        let mut note = |job: &Job, is_cancelled: bool, pause: Pause| {
+            let write = self.client.surroundings.id();
+            let new = || JobRecord::new(job.clone(), self.site(), Stage::Submitted, write);
+            let record = jobs.entry((job.submitted_at, job.id)).or_insert_with(new);
+            record.pause = record.pause.max(pause);
+            if is_cancelled {
+                record.stage = Stage::Cancelled;
+            }
+        };
+        view.plan.jobs.values().for_each(|it| note(&it.job, it.cancelled, it.pause));
+        let inbox = bucket.list(&keys::inbox(&view.name)).await?;
+        let reads = inbox.iter().map(|listed| bucket.read::<Request>(&listed.key));
+        for request in stream::iter(reads).buffered(CONCURRENT_READS).collect::<Vec<_>>().await {
+            let (job, is_cancelled, pause) = match request {
+                Ok(Some(Request::Submit(job))) => (job, false, Pause::default()),
+                Ok(Some(Request::Cancel(job))) => (job, true, Pause::default()),
+                Ok(Some(Request::Pause(job, pause))) => (job, false, pause),
+                Err(error) if !error.is_flaw() => return Err(error.into()),
+                _ => continue,
+            };
+            // A job that was moved out of a dead cell leaves its requests behind.
+            if !bucket.has(&keys::finished_job(&view.name, job.id)).await? {
+                note(&job, is_cancelled, pause);
+            }
+        }
+        Ok(jobs.into_values().collect())
+    }
+
+    async fn records(&self) -> Result<Vec<JobRecord>, Error> {
+        let bucket = &self.client.bucket;
+        let listing = bucket.list(&keys::jobs()).await?;
+        let reads = listing.iter().map(|listed| bucket.read::<JobRecord>(&listed.key));
+        let mut records = Vec::new();
+        for read in stream::iter(reads).buffered(CONCURRENT_READS).collect::<Vec<_>>().await {
+            match read {
+                Err(error) if error.is_flaw() => tracing::warn!("{error}"),
+                record => records.extend(record?),
+            }
+        }
+        Ok(records)
     }
 }

@@ -1,41 +1,58 @@
-//! What users do with a bucket: build templates, submit jobs, follow them and read their results.
+//! What users do with a fleet: build templates, submit jobs, follow them and read their results.
 //!
+//! A [`Client`] speaks to one bucket. A [`Fleet`] has one for each region, and deals in whole jobs.
 //! Nothing here needs a planner or a worker to be alive, and nothing lists the history of results.
 
 mod archive;
 mod cell_view;
+mod choose;
+mod claim;
 mod cordons;
+mod deliver;
 mod diagnose;
 mod download;
 mod draft;
+mod fleet;
+pub mod fleet_file;
 mod follow;
 mod import;
 pub mod job_file;
 mod jobs;
 mod live;
+mod overview;
 mod parts;
+mod place;
+mod registry;
+mod rehome;
 mod remove;
 mod retry;
 mod rows;
+mod stock;
 mod submit;
 mod template_names;
 mod tenants;
+mod track;
 mod why;
 mod workers;
 
 use bucket_layout::job::Job;
 use bucket_layout::keys::Key;
 use bucket_layout::store::{Object, When};
-use bucket_layout::{Bucket, BucketError, Flaw, FleetId, Record, Surroundings};
+use bucket_layout::{Bucket, BucketError, Flaw, FleetId, JobName, Record, Surroundings};
 
 pub use cell_view::{CellView, CellWatcher};
 pub use diagnose::Finding;
 pub use download::{Destination, Downloaded, FolderState};
 pub use draft::{Draft, Source};
+pub use fleet::{Fleet, Outage, Region};
 pub use follow::{Follower, Progress, Unread};
 pub use import::{Import, Step};
+pub use overview::{Overview, PortionView};
+pub use registry::{Health, Listing};
+pub use rehome::Move;
 pub use submit::Submission;
 pub use template_names::Published;
+pub use track::Tracker;
 pub use why::Explanation;
 pub use workers::{WorkerState, WorkerView};
 
@@ -65,6 +82,12 @@ pub enum Error {
     /// The bucket failed.
     #[error(transparent)]
     Bucket(#[from] BucketError),
+    /// A region does not answer.
+    #[error(transparent)]
+    Outage(#[from] Outage),
+    /// The fleet cannot do it as things stand. The text ends with a line of help.
+    #[error("{0}")]
+    Unable(String),
     /// An image, a kernel or the inputs could not be packed.
     #[error(transparent)]
     Packing(#[from] templates::Error),
@@ -80,6 +103,12 @@ pub enum Error {
 }
 
 impl Error {
+    fn being_removed(name: &JobName) -> Self {
+        Self::Input(format!(
+            "job {name} is being removed\nhelp: if that was interrupted, run `holdfast remove {name}` again"
+        ))
+    }
+
     /// A job's name is in use by one with something else, which `differs` names.
     pub fn name_taken(existing: &Job, differs: &str) -> Self {
         let (name, when) = (&existing.name, existing.submitted_at);

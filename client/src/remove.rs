@@ -12,37 +12,64 @@ use futures::{StreamExt, TryStreamExt, stream};
 use reporter::{Attempt, MAX_REPORT_BYTES, Row, Segment};
 use tokio::time::sleep;
 
-use crate::{CONCURRENT_READS, Client, Error, MAX_TRIES, unless_conflict};
+use crate::{CONCURRENT_READS, Client, Error, Fleet, MAX_TRIES, Region, unless_conflict};
 
-impl Client {
-    /// Returns false, and changes nothing, if no planner has seen the job finish.
+impl Fleet {
+    /// Returns false, and changes nothing, unless a planner has seen each portion finish.
     pub async fn remove(&self, name: &JobName) -> Result<bool, Error> {
-        let key = keys::job(name);
-        let found = self.bucket.read_versioned::<JobRecord>(&key).await?;
-        let Versioned { record, version } =
-            match found.filter(|it| it.record.stage == Stage::Removing) {
-                Some(interrupted) => interrupted,
-                None => self.versioned_job(name).await?,
-            };
-        let index_key = keys::finished_job(&record.job.cell, record.job.id);
-        let Some(index) = self.bucket.read::<FinishedJob>(&index_key).await? else {
-            return Ok(false);
-        };
+        let (Region { client: home, .. }, Versioned { record, version }) = self.held(name).await?;
+        let mut portions = Vec::new();
+        for (at, portion) in record.portions.iter().enumerate() {
+            let (client, job) = (self.region_at(&portion.site)?.client, record.job_of(at));
+            match client.bucket.read::<FinishedJob>(&keys::finished_job(&job.cell, job.id)).await? {
+                Some(index) if (&index.moved - &record.taken_from(at)).is_empty() => {
+                    portions.push((client, job, FinishedJob { removed: true, ..index }));
+                }
+                _ => return Ok(false),
+            }
+        }
 
+        let key = keys::job(name);
         let record = JobRecord { stage: Stage::Removing, write: self.surroundings.id(), ..record };
         let version =
-            unless_conflict(self.bucket.write(&key, &record, When::Unchanged(version)).await)?;
+            unless_conflict(home.bucket.write(&key, &record, When::Unchanged(version)).await)?;
         let version = version.ok_or_else(|| Error::Contended(format!("job {name}")))?;
-        let index = FinishedJob { removed: true, ..index };
-        self.bucket.write(&index_key, &index, When::Always).await?;
-        self.remove_data(&record.job, &index).await?;
+        for (client, job, index) in &portions {
+            client
+                .bucket
+                .write(&keys::finished_job(&job.cell, job.id), index, When::Always)
+                .await?;
+            client.remove_data(job, index).await?;
+        }
+        for Region { client, .. } in
+            self.regions().iter().filter(|it| it.client.fleet != home.fleet)
+        {
+            let abandoned = client.abandon_copy(&record.job).await;
+            // A signpost that stays keeps no blob, and counts for nothing once the name is free.
+            if record.portions_in(client.fleet).next().is_some() {
+                abandoned?;
+                client.collect_garbage().await;
+            }
+        }
 
-        sleep(self.bucket.pace().rewrite).await;
+        sleep(home.bucket.pace().rewrite).await;
         let record = JobRecord { stage: Stage::Abandoned, write: self.surroundings.id(), ..record };
         // If this loses, it is to another removal of the same job.
-        unless_conflict(self.bucket.write(&key, &record, When::Unchanged(version)).await)?;
-        self.collect_garbage().await;
+        unless_conflict(home.bucket.write(&key, &record, When::Unchanged(version)).await)?;
+        home.collect_garbage().await;
         Ok(true)
+    }
+}
+
+impl Client {
+    async fn abandon_copy(&self, job: &Job) -> Result<(), Error> {
+        let key = keys::job(&job.name);
+        let (found, when) = self.read_to_replace::<JobRecord>(&key).await?;
+        if let Some(copy) = found.filter(|it| it.job.id == job.id) {
+            let copy = JobRecord { stage: Stage::Abandoned, write: self.surroundings.id(), ..copy };
+            self.bucket.write(&key, &copy, when).await?;
+        }
+        Ok(())
     }
 
     /// What this fails to delete, a planner's next sweep will.
@@ -61,7 +88,7 @@ impl Client {
 
         let attempts = self.bucket.list(&keys::job_attempts(&job.cell, job.id)).await?;
         each(attempts, async |listed| self.strip_attempts(job, &listed.key).await).await?;
-        let outputs = self.bucket.list(&keys::outputs(job.id)).await?;
+        let outputs = self.bucket.list(&keys::outputs(job.whole_id())).await?;
         each(outputs, async |listed| Ok(self.bucket.delete(&listed.key).await?)).await
     }
 
@@ -71,7 +98,7 @@ impl Client {
             let segment = Segment::decode(object.bytes).map_err(|flaw| flaw.at(key))?;
             let rows = segment.rows().map_err(|flaw| flaw.at(key))?;
             let (ours, others): (Vec<_>, Vec<_>) =
-                rows.into_iter().partition(|row| row.job_id == job.id);
+                rows.into_iter().partition(|row| row.job_id == job.whole_id());
             if ours.is_empty() {
                 return Ok(());
             }
@@ -104,7 +131,7 @@ impl Client {
     ) -> Result<(), Error> {
         let attempts = rows.map(|(row, superseded)| Attempt { row: row.stripped(), superseded });
         let (key, file) =
-            (keys::removed(&job.cell, job.id, source), Attempt::encode(attempts.collect()));
+            (keys::removed(&job.cell, job.whole_id(), source), Attempt::encode(attempts.collect()));
         Ok(self.bucket.put(&key, file, When::Always).await.map(drop)?)
     }
 }

@@ -26,7 +26,7 @@ impl Client {
             let log = Log { bucket: &self.bucket, cell: &job.cell, id };
             let mut rows =
                 log.read_known(number).await?.rows().map_err(|flaw| flaw.at(&log.key(number)))?;
-            rows.retain(|row| row.job_id == job.id);
+            rows.retain(|row| row.job_id == job.whole_id());
             Ok(rows)
         };
         stream::iter(segments.collect::<Vec<_>>()).map(read).buffered(CONCURRENT_READS)

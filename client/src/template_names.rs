@@ -1,5 +1,6 @@
-//! Gives templates their names in the bucket, and finds them by those.
+//! Gives templates their names in each bucket, and finds them by those.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bucket_layout::store::When;
@@ -8,7 +9,7 @@ use bucket_layout::{TemplateName, keys};
 use futures::{StreamExt, stream};
 use tokio::time::sleep;
 
-use crate::{CONCURRENT_READS, Client, Error, MAX_TRIES, suggest, unless_conflict};
+use crate::{CONCURRENT_READS, Client, Error, Fleet, MAX_TRIES, Region, suggest, unless_conflict};
 
 /// What a name stands for after a build.
 #[derive(Debug, Clone)]
@@ -53,13 +54,9 @@ impl Client {
         Err(Error::Contended(format!("template {name}")))
     }
 
-    /// The current build of a template. `asker` is where the name was written, for the error.
-    pub async fn template(&self, name: &TemplateName, asker: &str) -> Result<Build, Error> {
+    pub(crate) async fn current_build(&self, name: &TemplateName) -> Result<Option<Build>, Error> {
         let record = self.bucket.read::<TemplateRecord>(&keys::template(name)).await?;
-        match record.and_then(|record| record.current) {
-            Some(build) => Ok(build),
-            None => Err(self.no_template(name, asker, &Self::how_to_build(name)).await),
-        }
+        Ok(record.and_then(|record| record.current))
     }
 
     /// Every template, by name. One whose record is damaged is named in a warning.
@@ -79,23 +76,21 @@ impl Client {
         Ok(templates)
     }
 
-    /// Frees a template's name, and the layers that nothing else uses. Its unfinished jobs run on.
-    pub async fn remove_template(&self, name: &TemplateName) -> Result<(), Error> {
+    /// Returns whether this bucket had it.
+    async fn remove_template(&self, name: &TemplateName) -> Result<bool, Error> {
         let key = keys::template(name);
         for tries in 1..=MAX_TRIES {
             let (record, when) = self.read_to_replace::<TemplateRecord>(&key).await?;
             if when == When::Absent
                 || record.is_some_and(|it| it.current.is_none() && it.staging.is_none())
             {
-                return Err(self
-                    .no_template(name, "cannot remove it", "see `holdfast template list`")
-                    .await);
+                return Ok(false);
             }
             let removed =
                 TemplateRecord { current: None, staging: None, write: self.surroundings.id() };
             if unless_conflict(self.bucket.write(&key, &removed, when).await)?.is_some() {
                 self.collect_garbage().await;
-                return Ok(());
+                return Ok(true);
             }
             self.back_off(tries).await;
         }
@@ -106,11 +101,73 @@ impl Client {
     pub fn how_to_build(name: &TemplateName) -> String {
         format!("build it, such as with `holdfast template build {name} --from debian:python3`")
     }
+}
+
+impl Fleet {
+    /// The build that new jobs get. `asker` is where the name was written, for the error.
+    pub async fn template(&self, name: &TemplateName, asker: &str) -> Result<Build, Error> {
+        Ok(self.newest_builds(name, asker).await?.swap_remove(0).1)
+    }
+
+    /// Every template, by name, with the build that new jobs get.
+    pub async fn templates(&self) -> Result<BTreeMap<TemplateName, Build>, Error> {
+        let all = self.ask_all(async |region| region.client.templates().await).await?;
+        let mut all: Vec<_> = all.into_iter().flat_map(|(_, templates)| templates).collect();
+        all.sort_by_key(|(_, build)| build.built_at);
+        Ok(all.into_iter().collect())
+    }
+
+    /// Publishes one region's template in every other that answers.
+    pub async fn spread_template(
+        &self,
+        name: &TemplateName,
+        from: &Client,
+        template: &Template,
+    ) -> Result<(), Error> {
+        let publish = async |Region { client, .. }: &Region| {
+            if client.fleet != from.fleet {
+                client.publish_template(name, client.copy_template(from, template).await?).await?;
+            }
+            Ok(())
+        };
+        self.ask_all(publish).await.map(drop)
+    }
+
+    /// Frees a template's name in every region that answers, and the layers that nothing else uses.
+    /// Its unfinished jobs run on.
+    pub async fn remove_template(&self, name: &TemplateName) -> Result<(), Error> {
+        let removals =
+            self.ask_all(async |region| region.client.remove_template(name).await).await?;
+        if removals.iter().any(|&(_, had_it)| had_it) {
+            return Ok(());
+        }
+        Err(self.no_template(name, "cannot remove it", "see `holdfast template list`").await)
+    }
+
+    /// The latest build in any region, as each region that has it stores it. There is at least one.
+    pub(crate) async fn newest_builds(
+        &self,
+        name: &TemplateName,
+        asker: &str,
+    ) -> Result<Vec<(Region, Build)>, Error> {
+        let all = self.ask_all(async |region| region.client.current_build(name).await).await?;
+        let mut builds: Vec<_> =
+            all.into_iter().filter_map(|(region, it)| Some((region, it?))).collect();
+        let newest = builds.iter().map(|(_, build)| build).max_by_key(|build| build.built_at);
+        let Some(newest) = newest.map(|build| build.template.digest()) else {
+            return Err(self.no_template(name, asker, &Client::how_to_build(name)).await);
+        };
+        builds.retain(|(_, build)| build.template.digest() == newest);
+        Ok(builds)
+    }
 
     async fn no_template(&self, name: &TemplateName, asker: &str, help: &str) -> Error {
+        let missing = format!("{asker}: no template `{name}` in {self}");
+        if let Some(outage) = self.outages().into_iter().find(|it| !it.is_new_bucket()) {
+            return Error::Unable(format!("{missing}, but it may be in {outage}"));
+        }
         let templates = self.templates().await.unwrap_or_default();
-        let names: Vec<_> = templates.iter().map(|(name, _)| name.to_string()).collect();
-        let help = suggest(name.as_str(), &names, help);
-        Error::Input(format!("{asker}: no template `{name}` in {}\nhelp: {help}", self.bucket))
+        let names: Vec<_> = templates.keys().map(TemplateName::to_string).collect();
+        Error::Input(format!("{missing}\nhelp: {}", suggest(name.as_str(), &names, help)))
     }
 }

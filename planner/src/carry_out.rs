@@ -48,14 +48,25 @@ async fn carry_out_job(
         done.verdicts.insert((id, segment));
     }
     if planned.is_complete() {
-        let (finished_at, results) = (cell.surroundings.now(), planned.results.clone());
-        write_index(cell, &FinishedJob { id, era, finished_at, results, removed: false }).await?;
+        write_index(cell, planned, era).await?;
         done.jobs.insert(id);
     }
     Ok(())
 }
 
-async fn write_index(cell: &Cell, index: &FinishedJob) -> Result<(), BucketError> {
+pub(crate) async fn write_index(
+    cell: &Cell,
+    planned: &PlannedJob,
+    era: u32,
+) -> Result<(), BucketError> {
+    let index = &FinishedJob {
+        id: planned.job.id,
+        era,
+        finished_at: cell.surroundings.now(),
+        results: planned.results.clone(),
+        moved: planned.moved.clone(),
+        removed: false,
+    };
     let key = keys::finished_job(&cell.name, index.id);
     let conflict = match cell.bucket.write(&key, index, When::Absent).await {
         Err(error) if error.is_conflict() => error,
@@ -69,7 +80,7 @@ async fn write_index(cell: &Cell, index: &FinishedJob) -> Result<(), BucketError
     Ok(())
 }
 
-async fn copy_verdict(
+pub(crate) async fn copy_verdict(
     cell: &Cell,
     planned: &PlannedJob,
     segment: u32,

@@ -190,6 +190,20 @@ impl Standby {
         }
     }
 
+    /// Takes the lease for a command, unless its holder renews it.
+    pub(crate) async fn take_from_the_dead(cell: &Cell, config: &Config) -> Result<Lease, Waiting> {
+        let mut standby = Self { is_patient: true, ..Self::new(config) };
+        loop {
+            let before = standby.still;
+            match standby.try_acquire(cell, config).await {
+                Err(Waiting::ForLease(lease)) if before.is_none() || before == standby.still => {
+                    sleep(lease.mul_f64(LOOK_AT)).await;
+                }
+                answer => return answer,
+            }
+        }
+    }
+
     async fn try_acquire(&mut self, cell: &Cell, config: &Config) -> Result<Lease, Waiting> {
         let Some(Versioned { record: mut head, version }) =
             cell.bucket.head(cell.fleet, &cell.name).await?

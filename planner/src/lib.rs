@@ -11,6 +11,7 @@ mod capacity;
 mod carry_out;
 mod daemon;
 mod decide;
+mod hand_over;
 mod inbox;
 mod inputs;
 mod lease;
@@ -29,6 +30,7 @@ use bucket_layout::{Bucket, CellName, FleetId, Surroundings};
 
 pub use daemon::run;
 pub use decide::BRAKE_HOLD;
+pub use hand_over::{HandOverError, hand_over};
 pub use recover::{RecoverError, Recovered, recover};
 
 /// Enough to hide a cloud's latency in a cell of thousands.

@@ -4,7 +4,7 @@
 //!    believing older plans, and answers with all that it holds. It goes on running.
 //! 2. Every log is read. Those whose workers did not answer are sealed.
 //! 3. Each task that has no result and that no worker holds goes back to its pool, even if its
-//!    job had finished.
+//!    job had finished, unless it was handed over to another cell.
 //!
 //! It can be interrupted anywhere, and run again.
 
@@ -110,6 +110,12 @@ pub async fn recover(cell: &Cell, patience: Duration) -> Result<Recovered, Recov
     for status in answers.values() {
         restore(&mut plan, status);
     }
+    for job in plan.jobs.values_mut() {
+        // A hand-over that was noted and never published has left tasks that ran here after all.
+        job.moved = &job.moved & &job.pool;
+        job.pool -= &job.moved;
+        job.histories = job.histories.within(&job.pool);
+    }
     audit_alone(&plan).map_err(|violation| RecoverError::Unfinished(violation.to_string()))?;
 
     let reference =
@@ -209,10 +215,12 @@ async fn known_jobs(
     let mut known = BTreeMap::new();
     for listed in cell.bucket.list(&keys::jobs()).await? {
         match cell.bucket.read::<JobRecord>(&listed.key).await {
-            Ok(Some(record)) if record.is_submitted() => {
-                let JobRecord { job, stage, pause, .. } = record;
-                let cancelled = stage == Stage::Cancelled;
-                known.insert(job.id, PlannedJob { cancelled, pause, ..admit(Arc::new(job)) });
+            Ok(Some(record)) if record.can_run_here() => {
+                let (cancelled, pause) = (record.stage == Stage::Cancelled, record.pause);
+                for at in record.portions_in(cell.fleet) {
+                    let (job, moved) = (Arc::new(record.job_of(at)), record.leaving(at));
+                    known.insert(job.id, PlannedJob { cancelled, pause, moved, ..admit(job) });
+                }
             }
             Err(error) if !error.is_flaw() => return Err(error),
             Err(error) => tracing::warn!("skipping a job: {error}"),
@@ -220,10 +228,10 @@ async fn known_jobs(
         }
     }
     for (&id, held) in holdings(answers).flat_map(|slice| &slice.jobs) {
-        if !known.contains_key(&id) {
+        if !known.contains_key(&id) && held.job.is_whole() {
             // Submitted after the backup: without its record, nobody could wait for it.
-            let record =
-                JobRecord::new((*held.job).clone(), Stage::Submitted, cell.surroundings.id());
+            let (job, site) = ((*held.job).clone(), cell.fleet.into());
+            let record = JobRecord::new(job, site, Stage::Submitted, cell.surroundings.id());
             let record = JobRecord { pause: held.pause, ..record };
             match cell.bucket.write(&keys::job(&held.job.name), &record, When::Absent).await {
                 Err(error) if !error.is_conflict() => return Err(error),

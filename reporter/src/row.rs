@@ -93,7 +93,7 @@ impl Row {
     ) -> Self {
         Self {
             job: job.name.clone(),
-            job_id: job.id,
+            job_id: job.whole_id(),
             task: task.to_owned(),
             task_index,
             attempt: 0,

@@ -1,6 +1,6 @@
 //! A bucket in S3, R2, GCS or Azure Blob, through `object_store`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::Range;
 use std::path::Path;
@@ -38,15 +38,18 @@ const MAX_OFFSET: u64 = 1 << 62;
 pub(super) struct CloudStore {
     address: CloudAddress,
     client: Client,
+    /// Where its settings were written, unless they are variables.
+    origin: Option<String>,
 }
 
 impl CloudStore {
     pub(super) fn open(
         address: CloudAddress,
         env: &BTreeMap<String, String>,
+        origin: Option<&str>,
     ) -> Result<Self, StoreError> {
         let client = Client::configure(&address, env).map_err(|trouble| trouble.at(&address))?;
-        Ok(Self { address, client })
+        Ok(Self { address, client, origin: origin.map(str::to_owned) })
     }
 
     fn path(&self, key: &Key) -> Result<ObjectPath, StoreError> {
@@ -63,7 +66,7 @@ impl CloudStore {
     }
 
     fn unavailable(&self, failure: impl Into<Failure>) -> StoreError {
-        failure.into().explain(self.address.cloud, &self.client).at(self)
+        failure.into().explain(self.address.cloud, &self.client, self.origin.as_deref()).at(self)
     }
 
     /// Reads a body of any length, for as long as it keeps coming.
@@ -175,6 +178,12 @@ impl Store for CloudStore {
         }
         listing.sort_unstable_by(|a, b| a.key.cmp(&b.key));
         Ok(listing)
+    }
+
+    async fn folders(&self, prefix: &Key) -> Result<BTreeSet<String>, StoreError> {
+        let listing = self.client.store.list_with_delimiter(Some(&self.path(prefix)?)).await;
+        let folders = listing.map_err(|error| self.unavailable(error))?.common_prefixes;
+        Ok(folders.iter().filter_map(ObjectPath::filename).map(str::to_owned).collect())
     }
 
     async fn delete(&self, key: &Key) -> Result<(), StoreError> {

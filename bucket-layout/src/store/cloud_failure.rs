@@ -8,8 +8,9 @@ use std::error::Error;
 use object_store::client::HttpError;
 
 use super::Trouble;
-use super::cloud_settings::{Client, Cloud};
+use super::cloud_settings::Client;
 use super::cloud_transport::between;
+use super::cloud_variables::Cloud;
 
 /// Keeps a strange server's words to about a line.
 const MAX_CAUSE_CHARS: usize = 160;
@@ -90,9 +91,13 @@ impl Failure {
         }
     }
 
-    pub(super) fn explain(&self, cloud: Cloud, client: &Client) -> Trouble {
-        let Client { server, credentials, .. } = client;
-        let endpoint = cloud.endpoint_variable();
+    pub(super) fn explain(&self, cloud: Cloud, client: &Client, origin: Option<&str>) -> Trouble {
+        let setting = |key: &str, usual: &str| {
+            origin.map_or(usual.to_owned(), |origin| format!("the `{key}` of {origin}"))
+        };
+        let (server, credentials) = (&client.server, setting("credentials", &client.credentials));
+        let endpoint = setting("endpoint", cloud.endpoint_variable());
+        let bucket = setting("bucket", "--bucket or HOLDFAST_BUCKET");
         let (status, code) = match self {
             Self::Refused { status, code } => (*status, code.as_str()),
             Self::Unreachable(cause) => {
@@ -105,10 +110,9 @@ impl Failure {
             }
         };
         let (what, help) = match (status, code) {
-            (_, "NoSuchBucket" | "ContainerNotFound" | "InvalidBucketName") => (
-                "has no such bucket",
-                "create it first, or correct --bucket or HOLDFAST_BUCKET".to_owned(),
-            ),
+            (_, "NoSuchBucket" | "ContainerNotFound" | "InvalidBucketName") => {
+                ("has no such bucket", format!("create it first, or correct {bucket}"))
+            }
             (301, _) | (_, "AuthorizationHeaderMalformed" | "InvalidRegion") => {
                 ("keeps it in another region", "set AWS_REGION to the bucket's region".to_owned())
             }

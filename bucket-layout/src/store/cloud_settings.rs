@@ -1,6 +1,6 @@
 //! From each cloud's usual variables to a client.
 //!
-//! Only the variables listed here are passed on. A client that lacks credentials would ask the
+//! Only the variables that are known to it are passed on. A client that lacks credentials would ask the
 //! machine's metadata address for some, so none is built without them unless the user opted in.
 
 use std::collections::BTreeMap;
@@ -15,10 +15,14 @@ use object_store::gcp::GoogleCloudStorageBuilder;
 use url::Url;
 
 use super::cloud_transport::{Connector, RETRIES, options};
+use super::cloud_variables::{
+    ALIASES, AZURE_WAYS, Cloud, GCS_WAYS, S3_OF_CONTAINER, S3_OPTIONS, S3_WAYS, Variables, Way,
+    is_endpoint,
+};
 use super::location::CloudAddress;
 use super::{Pace, Trouble};
 
-const INSTANCE_CREDENTIALS: &str = "HOLDFAST_INSTANCE_CREDENTIALS";
+const INSTANCE_CREDENTIALS: &str = Variables::INSTANCE_CREDENTIALS;
 
 /// Each request costs money and tens of milliseconds.
 const PACE: Pace = Pace {
@@ -29,69 +33,6 @@ const PACE: Pace = Pace {
 
 /// R2 and GCS allow one write a second to a key.
 const SLOW_REWRITE_PACE: Pace = Pace { rewrite: Duration::from_millis(1100), ..PACE };
-
-/// Variables that together are one way to sign in.
-type Way = &'static [&'static str];
-
-const S3_WAYS: &[Way] = &[
-    &["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"],
-    &["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"],
-    &["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"],
-];
-const S3_OPTIONS: &[&str] = &[
-    "AWS_ROLE_SESSION_NAME",
-    "AWS_VIRTUAL_HOSTED_STYLE_REQUEST",
-    "AWS_SERVER_SIDE_ENCRYPTION",
-    "AWS_SSE_KMS_KEY_ID",
-    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
-    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
-    "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
-];
-const GCS_WAYS: &[Way] = &[
-    &["GOOGLE_BEARER_TOKEN"],
-    &["GOOGLE_SERVICE_ACCOUNT_KEY"],
-    &["GOOGLE_SERVICE_ACCOUNT"],
-    &["GOOGLE_APPLICATION_CREDENTIALS"],
-];
-const AZURE_WAYS: &[Way] = &[
-    &["AZURE_STORAGE_ACCOUNT_KEY"],
-    &["AZURE_STORAGE_SAS_TOKEN"],
-    &["AZURE_CLIENT_ID", "AZURE_TENANT_ID", "AZURE_FEDERATED_TOKEN_FILE"],
-    &["AZURE_CLIENT_ID", "AZURE_TENANT_ID", "AZURE_CLIENT_SECRET"],
-];
-
-/// Other names of a variable: the one that the code asks for, then what `az` calls it.
-const ALIASES: [(&str, &str); 2] = [
-    ("AZURE_STORAGE_ACCOUNT_NAME", "AZURE_STORAGE_ACCOUNT"),
-    ("AZURE_STORAGE_ACCOUNT_KEY", "AZURE_STORAGE_KEY"),
-];
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Cloud {
-    S3,
-    Gcs,
-    Azure,
-}
-
-impl Cloud {
-    pub(super) const ALL: [Self; 3] = [Self::S3, Self::Gcs, Self::Azure];
-
-    pub(super) fn scheme(self) -> &'static str {
-        match self {
-            Self::S3 => "s3",
-            Self::Gcs => "gs",
-            Self::Azure => "az",
-        }
-    }
-
-    pub(super) fn endpoint_variable(self) -> &'static str {
-        match self {
-            Self::S3 => "AWS_ENDPOINT_URL",
-            Self::Gcs => "GOOGLE_BASE_URL",
-            Self::Azure => "AZURE_STORAGE_ENDPOINT",
-        }
-    }
-}
 
 /// A configured store, with the words that its errors need.
 pub(super) struct Client {
@@ -133,7 +74,9 @@ fn s3(bucket: &str, env: Env<'_>) -> Result<Client, Trouble> {
         .with_client_options(options(is_http(&endpoint)))
         .with_http_connector(Connector)
         .with_retry(RETRIES);
-    for (key, value) in env.settings(way.unwrap_or_default().iter().chain(S3_OPTIONS))? {
+    for (key, value) in
+        env.settings(way.unwrap_or_default().iter().chain(S3_OPTIONS).chain(S3_OF_CONTAINER))?
+    {
         builder = builder.with_config(key, value);
     }
     if let Some(endpoint) = &endpoint {
@@ -283,9 +226,8 @@ impl<'a> Env<'a> {
 
     fn endpoint(self, names: &[&'static str]) -> Result<Option<Url>, Trouble> {
         let Some((name, value)) = self.first(names) else { return Ok(None) };
-        let is_plain = value.chars().all(|c| c.is_ascii_alphanumeric() || "-._~:/[]".contains(c));
         match Url::parse(value) {
-            Ok(url) if is_plain && matches!(url.scheme(), "http" | "https") => Ok(Some(url)),
+            Ok(url) if is_endpoint(value) => Ok(Some(url)),
             _ => Err(Trouble::new(
                 format!("{name} is not a server's address"),
                 "write it as https://HOST or http://HOST:PORT, with no user, password or query",

@@ -1,5 +1,6 @@
 //! A bucket in a folder: one plain file an object, shared by any number of processes.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
@@ -129,6 +130,15 @@ impl Store for FolderStore {
         let everything = prefix.as_str().is_empty();
         let top = if everything { self.root.to_path_buf() } else { self.path(prefix)? };
         self.on_path(top, list_below).await
+    }
+
+    async fn folders(&self, prefix: &Key) -> Result<BTreeSet<String>, StoreError> {
+        self.on_path(self.path(prefix)?, |_, top| {
+            let entries = if_present(fs::read_dir(top))?.into_iter().flatten().flatten();
+            let folders = entries.filter(|entry| entry.path().is_dir());
+            Ok(folders.filter_map(|entry| entry.file_name().into_string().ok()).collect())
+        })
+        .await
     }
 
     async fn delete(&self, key: &Key) -> Result<(), StoreError> {

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use super::cloud::CloudStore;
-use super::cloud_settings::Cloud;
+use super::cloud_variables::{Cloud, Variables};
 use super::folder::FolderStore;
 use super::{Store, StoreError, Trouble, is_plain_key};
 
@@ -71,10 +71,24 @@ impl Location {
 
     /// Prepares a store with the settings in `env`. It sends no request and creates nothing.
     pub fn open(&self, env: &BTreeMap<String, String>) -> Result<Arc<dyn Store>, StoreError> {
+        self.open_from(None, env)
+    }
+
+    /// As [`Self::open`]. If the settings have an `origin`, errors name that and not the variables.
+    pub fn open_from(
+        &self,
+        origin: Option<&str>,
+        env: &BTreeMap<String, String>,
+    ) -> Result<Arc<dyn Store>, StoreError> {
         Ok(match &self.0 {
             Place::Folder(root) => Arc::new(FolderStore::open(root)?),
-            Place::Cloud(address) => Arc::new(CloudStore::open(address.clone(), env)?),
+            Place::Cloud(address) => Arc::new(CloudStore::open(address.clone(), env, origin)?),
         })
+    }
+
+    /// The variables that it reads. A folder has none.
+    pub fn variables(&self) -> Option<Variables> {
+        if let Place::Cloud(address) = &self.0 { Some(address.cloud.variables()) } else { None }
     }
 }
 

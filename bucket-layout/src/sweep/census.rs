@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::job::{JobRecord, Stage, Templates};
+use crate::job::{JobRecord, Role, Stage, Templates};
 use crate::keys::{self, Key};
 use crate::store::{Listed, When};
 use crate::template::TemplateRecord;
@@ -109,21 +109,23 @@ impl Census {
     }
 }
 
-/// A finished job keeps its images and inputs, for a retry. It lets go of a named template.
 async fn read_job(bucket: &Bucket, key: &Key, owns_blobs: bool) -> Result<Found, BucketError> {
     let read = match bucket.read_versioned::<JobRecord>(key).await {
         Err(error) if error.is_flaw() && !owns_blobs => None,
         read => read?,
     };
-    let Some(read) = read.filter(|it| it.record.stage != Stage::Abandoned) else {
+    let keeps_blobs = |it: &JobRecord| it.stage != Stage::Abandoned && it.role != Role::Signpost;
+    let Some(read) = read.filter(|it| keeps_blobs(&it.record)) else {
         return Ok(Found::Nothing);
     };
     let (job, is_staged) = (&read.record.job, read.record.stage == Stage::Staging);
-    let is_finished = !is_staged && bucket.has(&keys::finished_job(&job.cell, job.id)).await?;
+    let is_uploading = is_staged || read.record.role == Role::Stocking;
+    let is_finished = !is_staged && has_finished_here(bucket, key, &read.record).await?;
+    // A finished job keeps its images and inputs, for a retry. It lets go of a named template.
     let catalogue = match bucket.catalogue(job).await {
         _ if is_finished && matches!(job.templates, Templates::Named { .. }) => Default::default(),
         // It is uploaded before any of its parts is held.
-        Err(BucketError::Flawed { flaw: Flaw::Missing, .. }) if is_staged => Default::default(),
+        Err(BucketError::Flawed { flaw: Flaw::Missing, .. }) if is_uploading => Default::default(),
         catalogue => catalogue?,
     };
     let parts = catalogue.parts().chain(job.inputs.as_ref().map(|inputs| &inputs.part));
@@ -133,4 +135,18 @@ async fn read_job(bucket: &Bucket, key: &Key, owns_blobs: bool) -> Result<Found,
         (_, true) => Found::Finished(holding),
         _ => Found::Unfinished(holding),
     })
+}
+
+/// Whether all of a job ran in one cell. Any other job may yet be copied from this bucket.
+///
+/// A hand-over changes the record before the index is written, hence the second read.
+async fn has_finished_here(
+    bucket: &Bucket,
+    key: &Key,
+    record: &JobRecord,
+) -> Result<bool, BucketError> {
+    Ok(record.portions.len() == 1
+        && record.handed_over.is_empty()
+        && bucket.has(&keys::finished_job(&record.job.cell, record.job.id)).await?
+        && bucket.read::<JobRecord>(key).await?.is_some_and(|now| now.write == record.write))
 }

@@ -12,7 +12,7 @@ use holdfast_bucket_layout::report::{Manifest, NameClaim, Status};
 use holdfast_bucket_layout::request::Request;
 use holdfast_bucket_layout::template::{Build, Catalogue, TemplateRecord};
 use holdfast_bucket_layout::tenant::TenantsRecord;
-use holdfast_bucket_layout::{Digest, Flaw, Ranges, Record};
+use holdfast_bucket_layout::{Digest, Flaw, FleetId, Ranges, Record};
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::TestRunner;
@@ -61,6 +61,7 @@ fn finished_job() -> FinishedJob {
     FinishedJob {
         id: id(2),
         era: 1,
+        moved: (3..9).into(),
         finished_at: samples::time(),
         results: samples::results(),
         removed: false,
@@ -82,7 +83,10 @@ fn what_planners_write_behaves_as_records() {
 #[test]
 fn what_clients_write_behaves_as_records() {
     let (job, write) = (samples::job(), id(1));
-    behaves_as_a_record(b"job ", JobRecord::new((*job).clone(), Stage::Submitted, write));
+    behaves_as_a_record(
+        b"job ",
+        JobRecord::new((*job).clone(), id::<FleetId>(3).into(), Stage::Submitted, write),
+    );
     behaves_as_a_record(b"rqst", Request::Submit(job.clone()));
     behaves_as_a_record(b"rqst", Request::Cancel(job));
     behaves_as_a_record(b"rqst", Request::ReleaseBrake([id(1), id(2)].into()));

@@ -115,6 +115,7 @@ pub(crate) fn job() -> Arc<Job> {
         tasks,
         inputs: Some(Inputs { part: part("inputs"), places: vec!["data".to_owned()] }),
         cache_bytes: 1 << 35,
+        portion_of: None,
         terms: Terms { priority: -1, max_parallel: Some(2), retries: 1, ..Terms::default() },
         retry_of: Some(("first".parse().unwrap(), id(10))),
     })

@@ -1,8 +1,7 @@
 //! `holdfast cancel`.
 
 use bucket_layout::JobName;
-use bucket_layout::job::Job;
-use client::{Client, Follower};
+use client::{Fleet, Overview};
 
 use super::wait::indexed;
 use crate::connect::Globals;
@@ -20,46 +19,50 @@ pub(crate) struct Cancel {
 
 impl Cancel {
     pub(super) async fn run(self, globals: &Globals) -> Outcome {
-        let client = globals.client().await?;
-        let mut record = client.job(&self.job).await?;
-        let mut follower = Follower::new(&client, &record.job);
-        let was_over = follower.look().await?.is_complete;
+        let (fleet, name) = (globals.fleet().await?, &self.job);
+        let mut seen = fleet.look(&fleet.job(name).await?).await?;
+        let was_over = seen.is_complete();
         if !was_over {
-            record = client.cancel(&self.job).await?;
+            let record = fleet.cancel(name).await?;
             // The request stands whatever comes of this, and what is left is reported below.
-            let _ = see_it_through(globals, &client, &record.job).await;
+            let _ = see_it_through(globals, &fleet, &seen).await;
+            seen = fleet.look(&record).await?;
         }
 
-        let (name, progress) = (&self.job, follower.look().await?);
-        let tally = &progress.results.tally;
-        match progress.is_complete {
-            _ if globals.json => output::json(&JobReport::new(&record, &progress))?,
+        let tally = seen.tally();
+        match seen.is_complete() {
+            _ if globals.json => output::json(&JobReport::new(&seen))?,
             true if was_over => output::line(format_args!("{name} was already over: {tally}"))?,
             true => output::line(format_args!("cancelled {name}: {tally}"))?,
             false => output::line(format_args!(
                 "cancelling {name}; `holdfast wait {name}` ends when it has stopped"
             ))?,
         }
-        if !progress.is_complete && progress.cell.is_some_and(|view| view.live_head().is_none()) {
-            tracing::warn!(
-                "cell {} has no live planner; the job runs on until it has one",
-                record.job.cell
-            );
-        }
+        warn_of_dead_planners(&seen, "the job runs on until it has one");
         Ok(Exit::Done)
+    }
+}
+
+pub(super) fn warn_of_dead_planners(seen: &Overview, consequence: &str) {
+    for (portion, _) in seen.unfinished().filter(|(_, view)| view.live_head().is_none()) {
+        tracing::warn!("cell {} has no live planner; {consequence}", portion.address);
     }
 }
 
 /// Someone who only ever uses `run` has no planner that would act on the request.
 pub(super) async fn see_it_through(
     globals: &Globals,
-    client: &Client,
-    job: &Job,
+    fleet: &Fleet,
+    seen: &Overview,
 ) -> Result<(), Failure> {
     let machine = Machine::default();
-    let Some(mut seat) = Seat::new(client, &globals.location()?, &job.cell, &machine)? else {
-        return Ok(());
-    };
-    let Some(embedded) = seat.try_take().await? else { return Ok(()) };
-    embedded.serve(job.id, indexed(client, job)).await.map(drop)
+    for (at, portion) in seen.portions.iter().enumerate() {
+        if let (Ok(region), None) = (&portion.region, portion.progress.finished_at)
+            && let Some(mut seat) = Seat::new(globals, region, &portion.job.cell, &machine)?
+            && let Some(embedded) = seat.try_take().await?
+        {
+            embedded.serve(portion.job.id, indexed(fleet, &seen.record, at)).await?;
+        }
+    }
+    Ok(())
 }

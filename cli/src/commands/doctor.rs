@@ -7,11 +7,12 @@ use bucket_layout::store::probe;
 use bucket_layout::template::Template;
 use bucket_layout::{Arch, BucketError, Resources, Surroundings, Task, TemplateName, Terms, keys};
 use client::Client;
+use client::fleet_file::Access;
 use sandbox::{Collect, Qemu, Safeguard, Weakness};
 use serde::Serialize;
 use worker_daemon::Launch;
 
-use crate::connect::Globals;
+use crate::connect::{Globals, open};
 use crate::failure::{Exit, Failure, Outcome};
 use crate::folders;
 use crate::local::Local;
@@ -45,7 +46,7 @@ enum State {
 type Found = (State, String);
 
 pub(super) async fn run(globals: &Globals) -> Outcome {
-    globals.location()?;
+    let regions = globals.regions()?;
     let mut has_failed = false;
     let mut tell = |check, found: Result<Found, Failure>| {
         let (state, text) = found.unwrap_or_else(|failure| (State::Failed, failure.into_text()));
@@ -61,7 +62,9 @@ pub(super) async fn run(globals: &Globals) -> Outcome {
     let agent = tell("guest agent", agent())?;
     tell("kernel", kernel())?;
     tell("image tools", Ok(image_tools()))?;
-    tell("bucket", bucket(globals).await)?;
+    for region in regions {
+        tell("bucket", bucket(globals, region).await)?;
+    }
     for Safeguard { name, state } in sandbox::confinement() {
         let weak = |it: Weakness| (State::Warning, format!("{}\nhelp: {}", it.what, it.remedy));
         tell(name, Ok(state.map_or_else(weak, |detail| (State::Ok, detail))))?;
@@ -116,9 +119,9 @@ fn image_tools() -> Found {
     }
 }
 
-async fn bucket(globals: &Globals) -> Result<Found, Failure> {
-    let bucket = globals.bucket()?;
-    if globals.is_default_bucket() && globals.is_missing_folder()? {
+async fn bucket(globals: &Globals, region: &Access) -> Result<Found, Failure> {
+    let bucket = open(region)?;
+    if globals.is_new_user()? {
         return Ok((State::Ok, format!("the first `template build` creates {bucket}")));
     }
     probe(bucket.store(), &keys::probe(Surroundings::real().id())).await?;
@@ -126,7 +129,8 @@ async fn bucket(globals: &Globals) -> Result<Found, Failure> {
         Err(BucketError::NoMarker(_)) => "; the first `template build` or `planner` sets it up",
         fleet => fleet.map(|_| "")?,
     };
-    Ok((State::Ok, format!("{bucket} honours conditional writes{remark}")))
+    let place = region.name.as_ref().map(|name| format!("region {name}: ")).unwrap_or_default();
+    Ok((State::Ok, format!("{place}{bucket} honours conditional writes{remark}")))
 }
 
 /// Boots the bucket's smallest template for this machine, as a worker would. Only that proves anything.
@@ -169,7 +173,7 @@ async fn acceleration(globals: &Globals) -> Result<Found, Failure> {
 }
 
 async fn smallest_template(globals: &Globals) -> Option<(Client, TemplateName, Template)> {
-    let client = globals.client().await.ok()?;
+    let client = globals.fleet().await.ok()?.first().ok()?.client;
     let templates = client.templates().await.ok()?;
     let native = templates.into_iter().filter(|(_, build)| build.template.arch == Arch::HOST);
     let (name, smallest) = native.min_by_key(|(_, build)| build.template.bytes())?;

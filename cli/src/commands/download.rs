@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 use std::pin::pin;
 
 use bucket_layout::JobName;
-use client::{Client, Destination, Downloaded, FolderState, Follower};
+use client::{Client, Destination, Downloaded, FolderState, Unread};
 use futures::{StreamExt, TryStreamExt, stream};
 use reporter::Row;
 use serde_json::json;
 
 use super::logs::Search;
+use super::wait::demand_sight;
 use crate::connect::Globals;
 use crate::failure::{Exit, Failure, Outcome};
 use crate::output::{self, count, harmless};
@@ -34,30 +35,26 @@ pub(crate) struct Download {
 
 impl Download {
     pub(super) async fn run(self, globals: &Globals) -> Outcome {
-        let client = globals.client().await?;
-        let job = client.job(&self.job).await?.job;
-        let progress = Follower::new(&client, &job).look().await?;
+        let fleet = globals.fleet().await?;
+        let job = fleet.look(&fleet.job(&self.job).await?).await?;
         let mut seen = Seen::default();
         let download = async {
             if let Some(task) = &self.task {
-                let mut search = Search::new(&client, &job, task);
-                let row = search.look(&progress).await?.ok_or_else(|| search.not_yet())?;
+                let mut search = Search::new(task);
+                let (client, row) = search.look(&job).await?.ok_or_else(|| search.not_yet(&job))?;
                 return self.download(globals, &client, vec![row], &mut seen).await;
             }
-            let mut segments = pin!(client.rows(&job, &progress.results));
-            while let Some(rows) = segments.try_next().await? {
-                self.download(globals, &client, rows, &mut seen).await?;
+            let mut segments = pin!(job.rows(&mut Unread::default()));
+            while let Some((region, rows)) = segments.try_next().await? {
+                self.download(globals, &region.client, rows, &mut seen).await?;
             }
-            Ok(())
+            demand_sight(&job)
         };
         signals::interruptible(download).await?;
 
-        if self.task.is_none() && !progress.is_complete {
-            let done = progress.results.tally.total();
-            output::note(format_args!(
-                "{done} of {} done so far",
-                count(job.tasks.count().into(), "task")
-            ));
+        if self.task.is_none() && !job.is_complete() {
+            let (done, all) = (job.tally().total(), count(job.tasks(), "task"));
+            output::note(format_args!("{done} of {all} done so far"));
         }
         if !seen.has_files {
             output::note("no files to download: the job has no `outputs`, or none matched");

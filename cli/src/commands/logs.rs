@@ -3,15 +3,15 @@
 use std::pin::pin;
 
 use bucket_layout::JobName;
-use bucket_layout::job::Job;
+use bucket_layout::job::JobRecord;
 use bucket_layout::live::{LiveTask, Tail};
 use client::job_file::closest;
-use client::{Client, Progress, Unread};
+use client::{Client, Fleet, Overview, Unread};
 use futures::TryStreamExt;
 use reporter::Row;
 use serde_json::json;
 
-use super::wait::Looks;
+use super::wait::{Looks, demand_sight};
 use crate::connect::Globals;
 use crate::failure::{Exit, Failure, Outcome};
 use crate::output;
@@ -33,13 +33,13 @@ pub(crate) struct Logs {
 
 impl Logs {
     pub(super) async fn run(self, globals: &Globals) -> Outcome {
-        let client = globals.client().await?;
-        let job = client.job(&self.job).await?.job;
+        let fleet = globals.fleet().await?;
+        let record = fleet.job(&self.job).await?;
         let fields = json!({ "job": self.job, "task": self.task });
         let mut streams = Streams::new(if globals.json { Sink::Json(fields) } else { Sink::Apart });
-        let row = match self.other_attempt(&client, &job).await? {
-            Some(row) => row,
-            None => self.result(&client, &job, &mut streams).await?,
+        let (client, row) = match self.other_attempt(&fleet, &record).await? {
+            Some(found) => found,
+            None => self.result(&fleet, &record, &mut streams).await?,
         };
         if let Some(wanted) = self.attempt.filter(|&wanted| wanted != row.attempt) {
             let help = format!("`holdfast results {} --all-attempts` lists them", self.job);
@@ -56,13 +56,18 @@ impl Logs {
         Ok(Exit::Done)
     }
 
-    async fn other_attempt(&self, client: &Client, job: &Job) -> Result<Option<Row>, Failure> {
+    async fn other_attempt(
+        &self,
+        fleet: &Fleet,
+        record: &JobRecord,
+    ) -> Result<Option<Found>, Failure> {
         let Some(wanted) = self.attempt else { return Ok(None) };
-        let mut files = pin!(client.attempts(job).await?);
-        while let Some(attempts) = files.try_next().await? {
+        let seen = fleet.look(record).await?;
+        let mut files = pin!(seen.attempts());
+        while let Some((region, attempts)) = files.try_next().await? {
             let mut rows = attempts.into_iter().map(|attempt| attempt.row);
             if let Some(row) = rows.find(|row| row.task == self.task && row.attempt == wanted) {
-                return Ok(Some(row));
+                return Ok(Some((region.client.clone(), row)));
             }
         }
         Ok(None)
@@ -71,12 +76,11 @@ impl Logs {
     /// With `--follow`, it prints what the task writes while it waits.
     async fn result(
         &self,
-        client: &Client,
-        job: &Job,
+        fleet: &Fleet,
+        record: &JobRecord,
         streams: &mut Streams,
-    ) -> Result<Row, Failure> {
-        let (mut looks, mut search) =
-            (Looks::new(client, job), Search::new(client, job, &self.task));
+    ) -> Result<Found, Failure> {
+        let (mut looks, mut search) = (Looks::new(fleet, record)?, Search::new(&self.task));
         let (mut shown, mut has_said) = (None, false);
         let mut switch_to = |sandbox, streams: &mut Streams| {
             if std::mem::replace(&mut shown, sandbox).is_some_and(|before| Some(before) != sandbox)
@@ -86,24 +90,21 @@ impl Logs {
             }
         };
         loop {
-            let progress = looks.next().await?;
-            if let Some(row) = search.look(&progress).await? {
+            let seen = looks.next().await?;
+            if let Some((client, row)) = search.look(&seen).await? {
                 switch_to(row.sandbox_id, streams);
-                return Ok(row);
+                return Ok((client, row));
             } else if !self.follow {
-                return Err(search.not_yet());
+                return Err(search.not_yet(&seen));
             }
-            let Some(place) = progress.cell.and_then(|view| view.whereabouts(job, &self.task))
-            else {
+            let Some(live) = seen.live_output(&self.task).await else {
                 if !std::mem::replace(&mut has_said, true) {
                     output::note(format_args!("waiting for task `{}` to start", self.task));
                 }
                 continue;
             };
             has_said = true;
-            // A look that fails is only a moment's delay.
-            if let Ok(Some(LiveTask { sandbox, streams: tails, .. })) =
-                client.live_output(job, place).await
+            if let Some(LiveTask { sandbox, streams: tails, .. }) = live
                 && (tails.iter().zip(streams.printed).any(|(tail, printed)| tail.end() != printed))
             {
                 switch_to(Some(sandbox), streams);
@@ -113,33 +114,34 @@ impl Logs {
     }
 }
 
+/// A row, and the bucket that has its output.
+type Found = (Client, Row);
+
 /// Looks for one task's result, and reads no segment twice.
 pub(super) struct Search<'a> {
-    client: &'a Client,
-    job: &'a Job,
     task: &'a str,
     unread: Unread,
     nearest: Option<String>,
 }
 
 impl<'a> Search<'a> {
-    pub(super) fn new(client: &'a Client, job: &'a Job, task: &'a str) -> Self {
-        Self { client, job, task, unread: Unread::default(), nearest: None }
+    pub(super) fn new(task: &'a str) -> Self {
+        Self { task, unread: Unread::default(), nearest: None }
     }
 
     /// None while it may yet come.
-    pub(super) async fn look(&mut self, progress: &Progress) -> Result<Option<Row>, Failure> {
-        let (name, task) = (&self.job.name, self.task);
-        let mut segments = pin!(self.client.rows(self.job, &self.unread.of(&progress.results)));
-        while let Some(mut rows) = segments.try_next().await? {
+    pub(super) async fn look(&mut self, seen: &Overview) -> Result<Option<Found>, Failure> {
+        let (name, task) = (&seen.record.job.name, self.task);
+        let mut segments = pin!(seen.rows(&mut self.unread));
+        while let Some((region, mut rows)) = segments.try_next().await? {
             if let Some(at) = rows.iter().position(|row| row.task == task) {
-                return Ok(Some(rows.swap_remove(at)));
+                return Ok(Some((region.client.clone(), rows.swap_remove(at))));
             }
             let ids =
                 self.nearest.as_deref().into_iter().chain(rows.iter().map(|row| row.task.as_str()));
             self.nearest = closest(task, ids).map(str::to_owned);
         }
-        if !progress.is_complete {
+        if !seen.is_complete() {
             return Ok(None);
         }
         let help = self
@@ -151,12 +153,12 @@ impl<'a> Search<'a> {
         Err(Failure::bad_input(format_args!("{name} has no task `{task}`\nhelp: {help}")))
     }
 
-    pub(super) fn not_yet(&self) -> Failure {
-        let (name, task) = (&self.job.name, self.task);
+    pub(super) fn not_yet(&self, seen: &Overview) -> Failure {
+        let (name, task) = (&seen.record.job.name, self.task);
         let text = format!(
             "{name} is unfinished, and none of its results so far is for `{task}`\n\
              help: see `holdfast status {name}`, or watch the task with `holdfast logs --follow`"
         );
-        Failure::new(Exit::No, text)
+        demand_sight(seen).err().unwrap_or(Failure::new(Exit::No, text))
     }
 }

@@ -2,10 +2,8 @@
 
 use std::path::PathBuf;
 
-use bucket_layout::job::{Job, JobRecord};
-use bucket_layout::keys;
 use client::job_file::JobFile;
-use client::{Client, Destination, Draft, Source};
+use client::{Destination, Draft, Fleet, Source};
 use sandbox::Collect;
 use serde_json::json;
 use worker_daemon::{Ending, Launch};
@@ -37,27 +35,29 @@ impl Only {
     pub(super) async fn run(
         &self,
         globals: &Globals,
-        client: &Client,
+        fleet: &Fleet,
         mut draft: Draft,
         (submit, file): (&Submit, &JobFile),
         machine: &Machine,
     ) -> Outcome {
         machine.check(&draft)?;
-        local::check_draft(client, &draft).await?;
-        let local = Local::open(client, machine)?;
-        if let (Source::Images(catalogue), Some(job)) =
-            (&mut draft.source, submitted(client, file).await)
+        local::check_draft(fleet, &draft).await?;
+        // The pinned images of the job of that name make this a true rerun.
+        if matches!(draft.source, Source::Images(_))
+            && let Ok(record) = fleet.job(file.name()).await
         {
-            *catalogue = client.bucket.catalogue(&job).await?;
+            fleet.adopt_images(&mut draft, &record).await?;
             output::note(format_args!(
                 "using the images that job {} pinned at {:.0}; for the current ones, pass another --name",
-                job.name, job.submitted_at
+                record.job.name, record.job.submitted_at
             ));
         }
-        submit.import(client, file, &mut draft, None).await?;
+        let client = &fleet.origin(&mut draft).await?.client;
+        let local = Local::open(client, machine)?;
+        submit.import(fleet, file, &mut draft, None).await?;
         let (task, resources) = draft.first_task()?;
         let template = match &draft.source {
-            Source::Template(_) => client.template_of(&draft).await?,
+            Source::Template(_) => fleet.template_of(&draft).await?,
             Source::Images(catalogue) => catalogue.get(task.image.as_deref()).cloned(),
         };
         let template =
@@ -100,10 +100,4 @@ impl Only {
         };
         local.run(launch, collect, streams, conclude).await
     }
-}
-
-/// The job of that name, whose pinned images make this a true rerun.
-async fn submitted(client: &Client, file: &JobFile) -> Option<Job> {
-    let record = client.bucket.read::<JobRecord>(&keys::job(file.name())).await.ok()??;
-    record.is_submitted().then_some(record.job)
 }

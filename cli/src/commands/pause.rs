@@ -2,8 +2,8 @@
 
 use bucket_layout::JobName;
 use bucket_layout::job::Stage;
-use client::Follower;
 
+use super::cancel::warn_of_dead_planners;
 use crate::connect::Globals;
 use crate::failure::{Exit, Outcome};
 use crate::job_report::JobReport;
@@ -17,26 +17,22 @@ pub(crate) struct Pause {
 
 impl Pause {
     pub(super) async fn run(self, globals: &Globals, is_paused: bool) -> Outcome {
-        let (client, name) = (globals.client().await?, &self.job);
-        let mut record = client.job(name).await?;
-        let progress = Follower::new(&client, &record.job).look().await?;
-        let is_over = progress.is_complete || record.stage == Stage::Cancelled;
+        let (fleet, name) = (globals.fleet().await?, &self.job);
+        let mut seen = fleet.look(&fleet.job(name).await?).await?;
+        let is_over = seen.is_complete() || seen.record.stage == Stage::Cancelled;
         if !is_over {
-            record = client.set_paused(name, is_paused).await?;
+            seen.record.pause = fleet.set_paused(name, is_paused).await?.pause;
         }
         match is_paused {
-            _ if globals.json => output::json(&JobReport::new(&record, &progress))?,
+            _ if globals.json => output::json(&JobReport::new(&seen))?,
             _ if is_over => output::line(format_args!("{name} has no task left to start"))?,
             true => {
                 output::line(format_args!("paused {name}; its running tasks go on to their end"))?
             }
             false => output::line(format_args!("resumed {name}"))?,
         }
-        if !is_over && progress.cell.is_some_and(|view| view.live_head().is_none()) {
-            tracing::warn!(
-                "cell {} has no live planner; this takes effect when it has one",
-                record.job.cell
-            );
+        if !is_over {
+            warn_of_dead_planners(&seen, "this takes effect when it has one");
         }
         Ok(Exit::Done)
     }

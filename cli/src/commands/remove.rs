@@ -1,11 +1,12 @@
 //! `holdfast remove`.
 
 use bucket_layout::JobName;
-use client::{Client, Follower};
+use client::Fleet;
+use futures::future::join_all;
 use serde_json::json;
 
 use super::cancel::see_it_through;
-use super::wait::indexed;
+use super::wait::{demand_sight, indexed};
 use crate::connect::Globals;
 use crate::failure::{Exit, Failure, Outcome};
 use crate::output;
@@ -18,10 +19,10 @@ pub(crate) struct Remove {
 
 impl Remove {
     pub(super) async fn run(self, globals: &Globals) -> Outcome {
-        let (client, name) = (globals.client().await?, &self.job);
-        if !client.remove(name).await? {
-            self.await_index(globals, &client).await?;
-            if !client.remove(name).await? {
+        let (fleet, name) = (globals.fleet().await?, &self.job);
+        if !fleet.remove(name).await? {
+            self.await_index(globals, &fleet).await?;
+            if !fleet.remove(name).await? {
                 return Err(Failure::unable(format_args!(
                     "no planner has seen {name} finish\nhelp: start `holdfast planner`, and try again"
                 )));
@@ -36,15 +37,15 @@ impl Remove {
     }
 
     /// `wait` ends with a job's last result, which is a moment before its planner has seen that.
-    async fn await_index(&self, globals: &Globals, client: &Client) -> Result<(), Failure> {
-        let (name, job) = (&self.job, client.job(&self.job).await?.job);
-        let progress = Follower::new(client, &job).look().await?;
-        if !progress.is_complete {
+    async fn await_index(&self, globals: &Globals, fleet: &Fleet) -> Result<(), Failure> {
+        let (name, seen) = (&self.job, fleet.look(&fleet.job(&self.job).await?).await?);
+        demand_sight(&seen)?;
+        if !seen.is_complete() {
             let help = format!("`holdfast cancel {name}` first");
             return Err(Failure::new(Exit::No, format_args!("{name} is unfinished\nhelp: {help}")));
         }
-        see_it_through(globals, client, &job).await?;
-        indexed(client, &job).await;
+        see_it_through(globals, fleet, &seen).await?;
+        join_all((0..seen.portions.len()).map(|at| indexed(fleet, &seen.record, at))).await;
         Ok(())
     }
 }

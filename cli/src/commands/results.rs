@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::pin::pin;
 use std::time::Duration;
 
-use bucket_layout::JobName;
 use bucket_layout::job::Outcome as TaskOutcome;
-use client::Unread;
+use bucket_layout::{JobName, RegionName};
+use client::{Region, Unread};
 use futures::TryStreamExt;
 use reporter::Row;
 use serde::Serialize;
 
-use super::wait::Looks;
+use super::wait::{Looks, demand_sight};
 use crate::connect::Globals;
 use crate::failure::{Exit, Failure, Outcome};
 use crate::output;
@@ -42,36 +42,41 @@ pub(crate) struct Results {
 
 impl Results {
     pub(super) async fn run(self, globals: &Globals) -> Outcome {
-        let client = globals.client().await?;
-        let job = client.job(&self.job).await?.job;
+        let fleet = globals.fleet().await?;
+        let mut looks = Looks::new(&fleet, &fleet.job(&self.job).await?)?;
         let header = ["TASK", "OUTCOME", "EXIT", "TIME", "WORKER", "LAST LINE"];
         let table = (!globals.json).then(|| Table::new(header));
         let mut printer = Printer { table, wanted: &self, lines: Vec::new(), bytes: 0 };
+        let (mut seen, mut unread, mut told) = (looks.next().await?, Unread::default(), Vec::new());
         if self.all_attempts {
-            let (mut files, mut seen) = (pin!(client.attempts(&job).await?), BTreeSet::new());
-            while let Some(mut attempts) = files.try_next().await? {
-                attempts.retain(|attempt| seen.insert(attempt.row.sandbox_id));
-                printer.add(attempts.into_iter().map(|it| (it.row, Some(it.superseded))))?;
+            let (mut files, mut sandboxes) = (pin!(seen.attempts()), BTreeSet::new());
+            while let Some((region, mut attempts)) = files.try_next().await? {
+                attempts.retain(|attempt| sandboxes.insert(attempt.row.sandbox_id));
+                printer
+                    .add(region, attempts.into_iter().map(|it| (it.row, Some(it.superseded))))?;
             }
         }
-        let (mut looks, mut unread) = (Looks::new(&client, &job), Unread::default());
         loop {
-            let progress = looks.next().await?;
-            let mut segments = pin!(client.rows(&job, &unread.of(&progress.results)));
-            while let Some(rows) = segments.try_next().await? {
-                printer.add(rows.into_iter().map(|row| (row, None)))?;
+            let mut segments = Box::pin(seen.rows(&mut unread));
+            while let Some((region, rows)) = segments.try_next().await? {
+                printer.add(region, rows.into_iter().map(|row| (row, None)))?;
             }
+            drop(segments);
             printer.flush()?;
-            let done = progress.results.tally.total();
-            if progress.is_complete {
+            if seen.is_complete() {
                 return Ok(Exit::Done);
             } else if !self.follow {
-                output::note(format_args!(
-                    "{done} of {} done so far",
-                    output::count(job.tasks.count().into(), "task")
-                ));
+                let (done, all) = (seen.tally().total(), output::count(seen.tasks(), "task"));
+                demand_sight(&seen)?;
+                output::note(format_args!("{done} of {all} done so far"));
                 return Ok(Exit::Done);
             }
+            let outages = seen.outages();
+            for outage in outages.iter().filter(|it| !told.contains(&it.region)) {
+                tracing::warn!("still waiting: {}", outage.cause());
+            }
+            told = outages.iter().map(|it| it.region.clone()).collect();
+            seen = looks.next().await?;
         }
     }
 }
@@ -81,46 +86,57 @@ struct Printer<'a> {
     table: Option<Table<6>>,
     wanted: &'a Results,
     /// With, for an attempt that is not the result, whether it was superseded.
-    lines: Vec<(Row, Option<bool>)>,
+    lines: Vec<(Row, Option<bool>, Option<RegionName>)>,
     bytes: usize,
 }
 
-/// A line of `--all-attempts --json`.
+/// A line of `--json`.
 #[derive(Serialize)]
-struct AnyAttempt {
+struct Line {
     #[serde(flatten)]
     row: Row,
+    /// No row has this: a bucket does not know what a fleet file calls it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    region: Option<RegionName>,
+    #[serde(flatten)]
+    standing: Option<Standing>,
+}
+
+/// What `--all-attempts` adds.
+#[derive(Serialize)]
+struct Standing {
     accepted: bool,
     superseded: bool,
 }
 
 impl Printer<'_> {
-    fn add(&mut self, lines: impl Iterator<Item = (Row, Option<bool>)>) -> Result<(), Failure> {
-        for line in
+    fn add(
+        &mut self,
+        region: &Region,
+        lines: impl Iterator<Item = (Row, Option<bool>)>,
+    ) -> Result<(), Failure> {
+        for (row, other) in
             lines.filter(|(row, _)| !self.wanted.failed || row.outcome != TaskOutcome::Succeeded)
         {
-            self.bytes += ROW_BYTES + line.0.stdout.len() + line.0.stderr.len();
-            self.lines.push(line);
+            self.bytes += ROW_BYTES + row.stdout.len() + row.stderr.len();
+            self.lines.push((row, other, region.name.clone()));
         }
         if self.bytes >= MAX_SORTED_BYTES { self.flush() } else { Ok(()) }
     }
 
     fn flush(&mut self) -> Result<(), Failure> {
         self.lines
-            .sort_unstable_by_key(|(row, other)| (row.task_index, other.is_none(), row.attempt));
+            .sort_unstable_by_key(|(row, other, _)| (row.task_index, other.is_none(), row.attempt));
         self.bytes = 0;
         let (mut lines, is_all) = (self.lines.drain(..), self.wanted.all_attempts);
         let Some(table) = &mut self.table else {
-            return lines.try_for_each(|(row, other)| match is_all {
-                true => output::json(&AnyAttempt {
-                    row,
-                    accepted: other.is_none(),
-                    superseded: other == Some(true),
-                }),
-                false => output::json(&row),
+            return lines.try_for_each(|(row, other, region)| {
+                let standing =
+                    Standing { accepted: other.is_none(), superseded: other == Some(true) };
+                output::json(&Line { row, region, standing: is_all.then_some(standing) })
             });
         };
-        for (row, other) in lines {
+        for (row, other, _) in lines {
             let outcome = match other {
                 _ if !is_all => row.outcome.to_string(),
                 None => format!("{} (attempt {}, the result)", row.outcome, row.attempt),

@@ -2,10 +2,10 @@
 
 use bucket_layout::JobName;
 use bucket_layout::job::Outcome as TaskOutcome;
-use client::Follower;
 
 use super::run::Here;
 use super::submit::submit;
+use super::wait::demand_sight;
 use crate::connect::Globals;
 use crate::failure::{Exit, Failure, Outcome};
 use crate::output;
@@ -26,13 +26,13 @@ pub(crate) struct Retry {
 
 impl Retry {
     pub(super) async fn run(self, globals: &Globals) -> Outcome {
-        let (client, old) = (globals.client().await?, &self.job);
-        let job = client.job(old).await?.job;
-        let progress = Follower::new(&client, &job).look().await?;
-        if !progress.is_complete {
+        let (fleet, old) = (globals.fleet().await?, &self.job);
+        let seen = fleet.look(&fleet.job(old).await?).await?;
+        demand_sight(&seen)?;
+        if !seen.is_complete() {
             let help = format!("`holdfast wait {old}` or `holdfast cancel {old}` first");
             return Err(Failure::new(Exit::No, format_args!("{old} is unfinished\nhelp: {help}")));
-        } else if progress.results.tally.count(|outcome| outcome != TaskOutcome::Succeeded) == 0 {
+        } else if seen.tally().count(|outcome| outcome != TaskOutcome::Succeeded) == 0 {
             output::note(format_args!(
                 "every task of {old} succeeded, so there is nothing to retry"
             ));
@@ -40,14 +40,16 @@ impl Retry {
         }
         let name = match self.name.clone() {
             Some(name) => name,
-            None => client.name_retry(&job).await?,
+            None => fleet.name_retry(&seen.record.job).await?,
         };
-        let draft = client.draft_retry(&job, &progress.results, name).await?;
-        let globals = &globals.in_cell(&job.cell);
+        let mut draft = fleet.draft_retry(&seen, name).await?;
+        if let Some(cell) = &globals.address {
+            draft.bounds.cells = vec![cell.clone()];
+        }
         if self.run {
-            self.here.run(globals, &client, draft, async |_, _| Ok(())).await
+            self.here.run(globals, &fleet, draft, async |_, _| Ok(())).await
         } else {
-            submit(globals, &client, &draft).await
+            submit(globals, &fleet, &draft).await
         }
     }
 }

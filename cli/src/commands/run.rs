@@ -3,8 +3,9 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use bucket_layout::job::Job;
-use client::{Client, Draft, Follower, Progress};
+use bucket_layout::CellName;
+use bucket_layout::job::JobRecord;
+use client::{Draft, Fleet, Overview, PortionView, Region};
 
 use super::only::Only;
 use super::submit::{Submit, connect, describe};
@@ -42,18 +43,18 @@ impl Run {
         if self.submit.dry_run {
             return self.submit.run(globals).await;
         }
-        let file = self.submit.load(self.only.task.clone())?;
+        let file = self.submit.load(globals, self.only.task.clone())?;
         let draft = Draft::read(&file, folders::cache)?;
-        let client = connect(globals, &draft).await?;
+        let fleet = connect(globals, &draft).await?;
         if self.only.task.is_some() {
             let only =
-                self.only.run(globals, &client, draft, (&self.submit, &file), &self.here.machine);
+                self.only.run(globals, &fleet, draft, (&self.submit, &file), &self.here.machine);
             return signals::interruptible(only).await;
         }
-        let import = async |draft: &mut Draft, existing: Option<&Job>| {
-            self.submit.import(&client, &file, draft, existing).await
+        let import = async |draft: &mut Draft, existing: Option<&JobRecord>| {
+            self.submit.import(&fleet, &file, draft, existing).await
         };
-        self.here.run(globals, &client, draft, import).await
+        self.here.run(globals, &fleet, draft, import).await
     }
 }
 
@@ -62,45 +63,60 @@ impl Here {
     pub(super) async fn run(
         &self,
         globals: &Globals,
-        client: &Client,
+        fleet: &Fleet,
         mut draft: Draft,
-        import: impl AsyncFnOnce(&mut Draft, Option<&Job>) -> Result<(), Failure>,
+        import: impl AsyncFnOnce(&mut Draft, Option<&JobRecord>) -> Result<(), Failure>,
     ) -> Outcome {
-        let existing = client.rehearse(&draft).await?;
-        let is_over = match &existing {
-            Some(record) => Follower::new(client, &record.job).look().await?.finished_at.is_some(),
-            None => false,
+        let existing = fleet.rehearse(&draft).await?;
+        let seen = match &existing {
+            Some(record) => Some(fleet.look(record).await?),
+            None => None,
         };
+        let is_over = seen.as_ref().is_some_and(|seen| seen.finished_at().is_some());
         // Before the submit, so that a machine with no QEMU leaves no job behind.
-        let cell = existing.as_ref().map_or(&globals.cell, |record| &record.job.cell);
-        let mut seat =
-            Seat::new(client, &globals.location()?, cell, &self.machine)?.filter(|_| !is_over);
+        let sole = sole_cell(fleet, &draft, seen.as_ref()).await?;
+        let mut seat = match &sole {
+            Some((region, cell)) => Seat::new(globals, region, cell, &self.machine)?,
+            None => None,
+        };
         let embedded = match &mut seat {
             Some(seat) => seat.try_take().await?,
             None => None,
         };
         if embedded.is_some() {
             self.machine.check(&draft)?;
-            local::check_draft(client, &draft).await?;
+            local::check_draft(fleet, &draft).await?;
+            draft.bounds.cells = sole.iter().map(|(region, cell)| region.address(cell)).collect();
         } else if self.machine.grants_secrets()
             && !is_over
             && !seat.as_ref().is_some_and(Seat::is_taken)
         {
-            tracing::warn!("cell {cell} has workers of its own, and only their secrets count");
+            tracing::warn!("the job's cell has workers of its own, and only their secrets count");
         }
 
         let stop = signals::stop_token()?;
         let submit = async {
-            import(&mut draft, existing.as_ref().map(|record| &record.job)).await?;
-            Ok::<_, Failure>(client.submit(&draft, &globals.cell).await?)
+            import(&mut draft, existing.as_ref()).await?;
+            Ok::<_, Failure>(fleet.submit(&draft).await?)
         };
         let submission =
             stop.run_until_cancelled(submit).await.ok_or_else(Failure::interrupted)??;
         // Its packed inputs may be large.
         drop(draft);
-        let job = &submission.record.job;
+        let record = &submission.record;
+        let is_in_seat = |&at: &usize| {
+            let is_open = seen.as_ref().and_then(|it| it.portions.get(at)).is_none_or(is_open);
+            let (site, cell) = (&record.portions[at].site, &record.portions[at].cell);
+            is_open
+                && sole
+                    .as_ref()
+                    .is_some_and(|(region, it)| (region.client.fleet, it) == (site.fleet, cell))
+        };
+        let portion = (0..record.portions.len()).find(is_in_seat);
+        let (seat, portion) = (seat.filter(|_| portion.is_some()), portion.unwrap_or_default());
+        let job = &record.job_of(portion);
         if submission.is_new || is_over {
-            output::note(describe(&submission));
+            output::note(describe(fleet, &submission));
         } else {
             output::note(format_args!(
                 "resuming {}, which was already submitted at {:.0}",
@@ -115,12 +131,12 @@ impl Here {
         } else {
             Duration::ZERO
         };
-        let mut waiting = pin!(stop.run_until_cancelled(self.terms.wait(client, job, patience)));
+        let mut waiting = pin!(stop.run_until_cancelled(self.terms.wait(fleet, record, patience)));
         let is_embedded = embedded.is_some();
         let progress = match (embedded, seat) {
             (Some(embedded), _) => {
                 embedded.check_cache(job)?;
-                embedded.serve(job.id, until_indexed(client, job, waiting)).await?
+                embedded.serve(job.id, until_indexed(fleet, portion, waiting)).await?
             }
             (None, None) => waiting.await,
             (None, Some(mut seat)) => tokio::select! {
@@ -129,7 +145,7 @@ impl Here {
                 embedded = seat.take() => {
                     local::check_arch(job.arch)?;
                     output::note("running the rest of the job here");
-                    embedded?.serve(job.id, until_indexed(client, job, waiting)).await?
+                    embedded?.serve(job.id, until_indexed(fleet, portion, waiting)).await?
                 }
             },
         };
@@ -142,22 +158,42 @@ impl Here {
             ));
         };
         let progress = progress?;
-        if is_embedded && !progress.is_complete {
+        if is_embedded && !progress.is_complete() {
             output::note("its own worker has stopped with it; run it again to resume");
         }
-        self.terms.conclude(globals, &submission.record, &progress)
+        self.terms.conclude(globals, &progress)
     }
 }
 
-/// An embedded planner stays until it has seen the job finish, since no other will.
+/// The one cell in which all of a job's remaining work is, or would go. Only that could run here.
+async fn sole_cell(
+    fleet: &Fleet,
+    draft: &Draft,
+    existing: Option<&Overview>,
+) -> Result<Option<(Region, CellName)>, Failure> {
+    let cells = match existing {
+        Some(seen) => {
+            let open = seen.portions.iter().filter(|it| is_open(it));
+            open.map(|it| Some((it.region.clone().ok()?, it.job.cell.clone()))).collect()
+        }
+        None => Vec::from_iter(fleet.foresee(draft).await?.into_iter().map(Some)),
+    };
+    Ok(<[_; 1]>::try_from(cells).ok().and_then(|[only]| only))
+}
+
+fn is_open(portion: &PortionView) -> bool {
+    portion.progress.finished_at.is_none()
+}
+
+/// An embedded planner stays until it has seen its portion finish, since no other will.
 async fn until_indexed(
-    client: &Client,
-    job: &Job,
-    waiting: impl Future<Output = Option<Result<Progress, Failure>>>,
-) -> Option<Result<Progress, Failure>> {
+    fleet: &Fleet,
+    portion: usize,
+    waiting: impl Future<Output = Option<Result<Overview, Failure>>>,
+) -> Option<Result<Overview, Failure>> {
     match waiting.await? {
-        Ok(progress) if progress.is_complete => {
-            Some(Ok(indexed(client, job).await.unwrap_or(progress)))
+        Ok(seen) if seen.is_complete() => {
+            Some(Ok(indexed(fleet, &seen.record, portion).await.unwrap_or(seen)))
         }
         other => Some(other),
     }

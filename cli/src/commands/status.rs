@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use bucket_layout::{CellName, JobName};
-use client::{CellView, CellWatcher, Finding};
+use bucket_layout::{CellAddress, CellName, JobName};
+use client::{CellView, CellWatcher, Finding, Fleet, Overview, PortionView, Region};
 use serde::Serialize;
 
 use super::workers::WorkerReport;
-use crate::connect::Globals;
+use crate::connect::{Globals, warn_of_outages};
 use crate::failure::{Exit, Failure, Outcome};
 use crate::job_report::JobReport;
 use crate::output::{self, harmless};
@@ -20,14 +20,23 @@ pub(crate) struct Status {
 
 #[derive(Serialize)]
 struct Report {
-    cell: CellName,
-    planner: Option<PlannerReport>,
+    /// The first of `cells`.
+    #[serde(flatten)]
+    first: CellReport,
+    cells: Vec<CellReport>,
     workers: Vec<WorkerReport>,
     jobs: Vec<JobReport>,
     problems: Vec<Finding>,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
+struct CellReport {
+    cell: CellAddress,
+    reachable: bool,
+    planner: Option<PlannerReport>,
+}
+
+#[derive(Clone, Serialize)]
 struct PlannerReport {
     live: bool,
     epoch: u64,
@@ -37,39 +46,56 @@ struct PlannerReport {
 
 impl Status {
     pub(super) async fn run(self, globals: &Globals) -> Outcome {
-        let client = globals.client().await?;
-        let only = match &self.job {
-            Some(name) => Some(client.job(name).await?),
-            None => None,
-        };
-        let cell = only.as_ref().map_or(&globals.cell, |record| &record.job.cell);
-        let view = CellWatcher::new(&client, cell).look().await?;
-
-        let (mut jobs, mut problems) = (Vec::new(), Vec::new());
-        if let Some(record) = &only {
-            let report = JobReport::read(&client, record, &view).await?;
-            problems.extend(view.obstacles(&record.job).into_iter().filter(|_| !report.is_over()));
-            jobs.push(report);
-        } else {
-            problems = view.findings(client.bucket.capacity(cell).await.ok().flatten().as_ref());
-            for record in client.jobs_in_hand(&view).await? {
-                jobs.push(JobReport::read(&client, &record, &view).await?);
+        if let Some(name) = &self.job {
+            let fleet = globals.fleet().await?;
+            let seen = fleet.survey(vec![fleet.job(name).await?]).await?;
+            return of_job(&seen[0]).show(globals).map(|()| Exit::Done);
+        }
+        let (fleet, cells) = globals.cells().await?;
+        for (at, (region, cell)) in cells.iter().enumerate() {
+            if at > 0 && !globals.json {
+                output::line("")?;
             }
+            of_cell(&fleet, region, cell).await?.show(globals)?;
         }
-        // A cell that is only ever used through `run` is at rest, not broken.
-        if jobs.is_empty() && view.statuses.is_empty() {
-            problems.retain(|problem| problem.kind != "dead_planner");
+        if cells.is_empty() {
+            output::note("no cells yet; `holdfast planner` starts one");
         }
-        let workers = WorkerReport::all(&view, only.map(|record| record.job.id));
-        let report =
-            Report { cell: view.name.clone(), planner: planner(&view), workers, jobs, problems };
-        if globals.json {
-            output::json(&report)?
-        } else {
-            report.print()?
-        }
+        warn_of_outages(&fleet, "its cells are not shown");
         Ok(Exit::Done)
     }
+}
+
+fn of_job(seen: &Overview) -> Report {
+    let (mut cells, mut workers) = (Vec::<CellReport>::new(), Vec::new());
+    for PortionView { address, progress, .. } in &seen.portions {
+        if cells.iter().all(|it| it.cell != *address) {
+            let here = seen.portions.iter().filter(|it| it.address == *address);
+            let (only, view): (Vec<_>, _) =
+                (here.map(|it| it.job.id).collect(), progress.cell.as_ref());
+            workers.extend(
+                view.into_iter().flat_map(|view| WorkerReport::all(address, view, Some(&only))),
+            );
+            let planner = view.and_then(planner);
+            cells.push(CellReport { cell: address.clone(), reachable: view.is_some(), planner });
+        }
+    }
+    let (jobs, problems) = (vec![JobReport::new(seen)], seen.obstacles());
+    Report { first: cells[0].clone(), cells, workers, jobs, problems }
+}
+
+async fn of_cell(fleet: &Fleet, region: &Region, cell: &CellName) -> Result<Report, Failure> {
+    let view = CellWatcher::new(&region.client, cell).look().await?;
+    let capacity = region.client.bucket.capacity(cell).await.ok().flatten();
+    let mut problems = view.findings(capacity.as_ref());
+    let jobs: Vec<_> = fleet.in_hand(region, &view).await?.iter().map(JobReport::new).collect();
+    // A cell that is only ever used through `run` is at rest, not broken.
+    if jobs.is_empty() && view.statuses.is_empty() {
+        problems.retain(|problem| problem.kind != "dead_planner");
+    }
+    let first = CellReport { cell: region.address(cell), reachable: true, planner: planner(&view) };
+    let workers = WorkerReport::all(&first.cell, &view, None);
+    Ok(Report { cells: vec![first.clone()], first, workers, jobs, problems })
 }
 
 fn planner(view: &CellView) -> Option<PlannerReport> {
@@ -82,17 +108,23 @@ fn planner(view: &CellView) -> Option<PlannerReport> {
 }
 
 impl Report {
-    fn print(&self) -> Result<(), Failure> {
+    fn show(&self, globals: &Globals) -> Result<(), Failure> {
+        if globals.json {
+            return output::json(self);
+        }
         let ago = |seconds: f64| format!("{} ago", output::span(Duration::from_secs_f64(seconds)));
-        let planner = self.planner.as_ref().map_or("no plan".to_owned(), |it| {
-            let liveness = if it.live { "live" } else { "down" };
-            format!(
-                "plan {}; planner {liveness}, last heard {}",
-                it.generation,
-                ago(it.age_seconds)
-            )
-        });
-        output::line(format_args!("cell {}: {planner}", self.cell))?;
+        for CellReport { cell, reachable, planner } in &self.cells {
+            let nothing = if *reachable { "no plan" } else { "unreachable" };
+            let planner = planner.as_ref().map_or(nothing.to_owned(), |it| {
+                let liveness = if it.live { "live" } else { "down" };
+                format!(
+                    "plan {}; planner {liveness}, last heard {}",
+                    it.generation,
+                    ago(it.age_seconds)
+                )
+            });
+            output::line(format_args!("cell {cell}: {planner}"))?;
+        }
         if !self.jobs.is_empty() {
             output::line("")?;
             JobReport::print_table(&self.jobs)?;

@@ -2,15 +2,16 @@
 
 use std::path::PathBuf;
 
-use bucket_layout::job::{Job, JobRecord};
-use bucket_layout::{BucketError, JobName, Surroundings};
+use bucket_layout::JobName;
+use bucket_layout::job::JobRecord;
 use client::job_file::{JobFile, Overrides};
-use client::{CellWatcher, Client, Draft, Source, Submission};
+use client::{Client, Draft, Fleet, Outage, Source, Submission};
 use serde_json::json;
 
-use crate::connect::Globals;
+use crate::connect::{Globals, warn_of_outages};
 use crate::failure::{Exit, Failure, Outcome};
 use crate::import::{self, KernelChoice};
+use crate::job_report::CellShare;
 use crate::output::{self, count};
 use crate::{folders, signals};
 
@@ -34,73 +35,84 @@ pub(crate) struct Submit {
 
 impl Submit {
     pub(super) async fn run(self, globals: &Globals) -> Outcome {
-        let file = self.load(None)?;
+        let file = self.load(globals, None)?;
         let mut draft = Draft::read(&file, folders::cache)?;
         if self.dry_run {
             return rehearse(globals, &file, &draft).await;
         }
-        let client = connect(globals, &draft).await?;
+        let fleet = connect(globals, &draft).await?;
         signals::interruptible(async {
-            let existing = client.rehearse(&draft).await?;
-            self.import(&client, &file, &mut draft, existing.as_ref().map(|it| &it.job)).await?;
-            submit(globals, &client, &draft).await
+            let existing = fleet.rehearse(&draft).await?;
+            self.import(&fleet, &file, &mut draft, existing.as_ref()).await?;
+            submit(globals, &fleet, &draft).await
         })
         .await
     }
 
-    pub(super) fn load(&self, only: Option<String>) -> Result<JobFile, Failure> {
-        let overrides = Overrides { name: self.name.clone(), tasks: self.tasks.clone(), only };
-        Ok(JobFile::load(&self.file, &overrides)?)
+    pub(super) fn load(&self, globals: &Globals, only: Option<String>) -> Result<JobFile, Failure> {
+        let (name, tasks, cell) = (self.name.clone(), self.tasks.clone(), globals.address.clone());
+        Ok(JobFile::load(&self.file, &Overrides { name, tasks, cell, only })?)
     }
 
     /// Imports the images of a new job, or checks them against those of the `existing` one.
     pub(super) async fn import(
         &self,
-        client: &Client,
+        fleet: &Fleet,
         file: &JobFile,
         draft: &mut Draft,
-        existing: Option<&Job>,
+        existing: Option<&JobRecord>,
     ) -> Result<(), Failure> {
         match existing {
-            Some(job) => import::check_pins(client, draft, file.folder(), job).await,
-            None => import::complete(client, draft, file.folder(), &self.kernel).await,
+            Some(record) => import::check_pins(fleet, draft, file.folder(), record).await,
+            None => import::complete(fleet, draft, file.folder(), &self.kernel).await,
         }
     }
 }
 
 /// A job that brings its own images may be the first thing in a bucket.
-pub(super) async fn connect(globals: &Globals, draft: &Draft) -> Result<Client, Failure> {
-    match (existing_client(globals, draft).await?, &draft.source) {
-        (Some(client), _) => Ok(client),
-        (None, Source::Images(_)) => globals.founding_client().await,
+pub(super) async fn connect(globals: &Globals, draft: &Draft) -> Result<Fleet, Failure> {
+    match (existing_fleet(globals, draft).await?, &draft.source) {
+        (Some(fleet), _) => Ok(fleet),
+        (None, Source::Images(_)) => globals.founding_fleet().await,
         // What such a user lacks is a template; the bucket comes with it.
-        (None, Source::Template(name)) => Err(Failure::bad_input(format_args!(
-            "{}: no template `{name}`, nor any other, in {}\nhelp: {}",
-            draft.source_location,
-            globals.bucket()?,
-            Client::how_to_build(name)
-        ))),
+        (None, Source::Template(name)) => {
+            let buckets: Vec<_> =
+                globals.regions()?.iter().map(|it| it.location.to_string()).collect();
+            Err(Failure::bad_input(format_args!(
+                "{}: no template `{name}`, nor any other, in {}\nhelp: {}",
+                draft.source_location,
+                buckets.join(" or "),
+                Client::how_to_build(name)
+            )))
+        }
     }
 }
 
-async fn existing_client(globals: &Globals, draft: &Draft) -> Result<Option<Client>, Failure> {
+/// None if no bucket is set up yet.
+async fn existing_fleet(globals: &Globals, draft: &Draft) -> Result<Option<Fleet>, Failure> {
     let may_be_new = globals.is_default_bucket() || matches!(draft.source, Source::Images(_));
-    let bucket = globals.bucket()?;
-    match bucket.fleet().await {
-        Ok(fleet) => Ok(Some(Client { bucket, fleet, surroundings: Surroundings::real() })),
-        Err(BucketError::NoMarker(_)) => Ok(None),
+    let fleet = globals.any_fleet().await?;
+    match fleet.first() {
+        Ok(_) => Ok(Some(fleet)),
+        Err(_) if fleet.outages().iter().all(Outage::is_new_bucket) => Ok(None),
         Err(_) if may_be_new && globals.is_missing_folder()? => Ok(None),
-        Err(error) => Err(error.into()),
+        Err(outage) => Err(outage.into()),
     }
 }
 
 /// It pins the images, to check them, and stores nothing: not even a new bucket's marker.
 async fn rehearse(globals: &Globals, file: &JobFile, draft: &Draft) -> Outcome {
-    let existing = match (existing_client(globals, draft).await?, &draft.source) {
-        (None, Source::Images(_)) => None,
-        (Some(client), _) => client.rehearse(draft).await?,
-        (None, Source::Template(_)) => connect(globals, draft).await?.rehearse(draft).await?,
+    let fleet = match (existing_fleet(globals, draft).await?, &draft.source) {
+        (None, Source::Template(_)) => Some(connect(globals, draft).await?),
+        (fleet, _) => fleet,
     };
+    let mut existing = None;
+    if let Some(fleet) = &fleet {
+        match fleet.rehearse(draft).await? {
+            Some(record) => existing = Some(describe(fleet, &Submission { record, is_new: false })),
+            None => drop(fleet.foresee(draft).await?),
+        }
+    }
     if existing.is_none() && !draft.images().is_empty() {
         import::pin(draft, file.folder()).await?;
     }
@@ -109,43 +121,50 @@ async fn rehearse(globals: &Globals, file: &JobFile, draft: &Draft) -> Outcome {
         _ if globals.json => output::json(
             &json!({ "job": name, "tasks": tasks, "new": existing.is_none(), "dry_run": true }),
         ),
-        Some(record) => output::line(describe(&Submission { record, is_new: false })),
+        Some(description) => output::line(description),
         None => output::line(format_args!("would submit {name}: {}", count(tasks.into(), "task"))),
     }
     .map(|()| Exit::Done)
 }
 
-pub(super) async fn submit(globals: &Globals, client: &Client, draft: &Draft) -> Outcome {
-    let submission = client.submit(draft, &globals.cell).await?;
-    let JobRecord { job, .. } = &submission.record;
+pub(super) async fn submit(globals: &Globals, fleet: &Fleet, draft: &Draft) -> Outcome {
+    let submission = fleet.submit(draft).await?;
+    let (record, job) = (&submission.record, &submission.record.job);
     if globals.json {
+        let cells = shares(fleet, record);
         output::json(&json!({
             "job": job.name,
             "job_id": job.id,
-            "cell": job.cell,
+            "cell": cells.first().map(|it| &it.cell),
+            "cells": cells,
             "tasks": job.tasks.count(),
             "submitted_at": job.submitted_at,
             "new": submission.is_new,
         }))?;
     } else {
-        output::line(describe(&submission))?;
+        output::line(describe(fleet, &submission))?;
     }
     // The job is in, so a failure to give advice is none of this command.
     if submission.is_new
-        && let Ok(view) = CellWatcher::new(client, &job.cell).look().await
+        && let Ok(seen) = fleet.look(record).await
     {
-        for obstacle in view.obstacles(job) {
+        warn_of_outages(fleet, "it gets none of this job");
+        for obstacle in seen.obstacles() {
             output::note(format_args!("warning: {}\nhelp: {}", obstacle.problem, obstacle.remedy));
         }
     }
     Ok(Exit::Done)
 }
 
-pub(super) fn describe(submission: &Submission) -> String {
-    let job = &submission.record.job;
+fn shares(fleet: &Fleet, record: &JobRecord) -> Vec<CellShare> {
+    CellShare::of_job(record, record.portions.iter().map(|it| fleet.address(&it.site, &it.cell)))
+}
+
+pub(super) fn describe(fleet: &Fleet, Submission { record, is_new }: &Submission) -> String {
+    let job = &record.job;
     let (name, tasks) = (&job.name, count(job.tasks.count().into(), "task"));
-    if submission.is_new {
-        format!("submitted {name}: {tasks}, to cell {}", job.cell)
+    if *is_new {
+        format!("submitted {name}: {tasks}, to {}", CellShare::describe(&shares(fleet, record)))
     } else {
         format!(
             "{name} was already submitted at {:.0}, with the same {tasks}; to run them anew, give it another --name",

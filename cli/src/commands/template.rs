@@ -2,11 +2,13 @@
 
 mod build;
 
+use std::collections::BTreeMap;
+
 use bucket_layout::template::{Build, Defaults};
 use bucket_layout::{Mebibytes, TemplateName};
 use serde_json::{Value, json};
 
-use crate::connect::Globals;
+use crate::connect::{Globals, demand_all, warn_of_outages};
 use crate::failure::{Exit, Failure, Outcome};
 use crate::output::{self, harmless};
 use crate::signals;
@@ -36,7 +38,7 @@ impl Template {
             Self::Build(build) => signals::interruptible(build.run(globals)).await?,
             Self::List => list(globals).await?,
             Self::Show { name } => {
-                let build = globals.client().await?.template(&name, "cannot show it").await?;
+                let build = globals.fleet().await?.template(&name, "cannot show it").await?;
                 if globals.json {
                     output::json(&describe(&name, &build))?
                 } else {
@@ -44,7 +46,9 @@ impl Template {
                 }
             }
             Self::Remove { name } => {
-                globals.client().await?.remove_template(&name).await?;
+                let fleet = globals.fleet().await?;
+                fleet.remove_template(&name).await?;
+                demand_all(&fleet)?;
                 if globals.json {
                     output::json(&json!({ "template": name, "removed": true }))?;
                 } else {
@@ -57,16 +61,17 @@ impl Template {
 }
 
 async fn list(globals: &Globals) -> Result<(), Failure> {
-    let is_new_user = globals.is_default_bucket() && globals.is_missing_folder()?;
-    let templates =
-        if is_new_user { Vec::new() } else { globals.client().await?.templates().await? };
+    let mut templates = BTreeMap::new();
+    if !globals.is_new_user()? {
+        let fleet = globals.fleet().await?;
+        templates = fleet.templates().await?;
+        warn_of_outages(&fleet, "its templates are not listed");
+    }
     if templates.is_empty() {
         output::note("no templates yet; make one with `holdfast template build`");
     }
     let mut table = Table::new(["TEMPLATE", "ARCH", "SIZE", "BUILT", "DIGEST", "FROM"]);
-    for (name, build @ Build { template, built_at }) in
-        templates.iter().map(|(name, it)| (name, it))
-    {
+    for (name, build @ Build { template, built_at }) in &templates {
         if globals.json {
             output::json(&describe(name, build))?;
         } else {

@@ -3,11 +3,12 @@
 use std::num::NonZeroU32;
 use std::str::FromStr;
 
-use bucket_layout::tenant::Tenant as Settings;
+use bucket_layout::tenant::{Tenant as Settings, Tenants};
 use bucket_layout::{Cpus, Mebibytes, TenantName};
+use client::Region;
 use serde_json::json;
 
-use crate::connect::Globals;
+use crate::connect::{Globals, demand_all, warn_of_outages};
 use crate::failure::{Exit, Failure, Outcome};
 use crate::output;
 use crate::table::Table;
@@ -54,44 +55,64 @@ impl<T: FromStr> FromStr for Quota<T> {
 
 impl Tenant {
     pub(super) async fn run(self, globals: &Globals) -> Outcome {
-        let client = globals.client().await?;
-        let tenants = match self {
-            Self::List => client.tenants().await?,
+        let fleet = globals.fleet().await?;
+        let all = async || fleet.ask_all(async |it| it.client.tenants().await).await;
+        let edit = async |name: &TenantName, edit: &dyn Fn(&mut Settings)| {
+            let edit = async |it: &Region| {
+                Ok([(name.clone(), it.client.edit_tenant(name, edit).await?)].into())
+            };
+            fleet.ask_all(edit).await
+        };
+        let regions = match &self {
+            Self::List => all().await?,
             Self::Set(Set { name, cpus, memory, weight }) => {
-                let edit = |tenant: &mut Settings| {
+                let set = |tenant: &mut Settings| {
                     tenant.cpus = cpus.map_or(tenant.cpus, |quota| quota.0);
                     tenant.memory = memory.map_or(tenant.memory, |quota| quota.0);
                     tenant.weight = weight.unwrap_or(tenant.weight);
                 };
-                [(name.clone(), client.edit_tenant(&name, edit).await?)].into()
+                edit(name, &set).await?
             }
-            Self::Remove { name } if !client.tenants().await?.contains_key(&name) => {
+            Self::Remove { name } if !all().await?.iter().any(|(_, it)| it.contains_key(name)) => {
+                demand_all(&fleet)?;
                 let help = "`holdfast tenant list` shows those that have";
                 return Err(Failure::bad_input(format_args!(
                     "tenant {name} has no settings\nhelp: {help}"
                 )));
             }
-            Self::Remove { name } => {
-                let edit = |tenant: &mut Settings| *tenant = Settings::default();
-                [(name.clone(), client.edit_tenant(&name, edit).await?)].into()
-            }
+            Self::Remove { name } => edit(name, &|tenant| *tenant = Settings::default()).await?,
         };
-        if tenants.is_empty() {
-            output::note("no tenant has settings; each has no quota, and a weight of 1");
+        print(globals, regions)?;
+        match self {
+            Self::List => warn_of_outages(&fleet, "its tenants are not listed"),
+            _ => demand_all(&fleet)?,
         }
-        let mut table = Table::new(["TENANT", "CPUS", "MEMORY", "WEIGHT"]);
-        for (name, Settings { cpus, memory, weight }) in tenants {
-            if globals.json {
-                output::json(
-                    &json!({ "tenant": name, "cpus": cpus, "memory_mib": memory, "weight": weight }),
-                )?;
-            } else {
-                let [cpus, memory] =
-                    [cpus.map(|it| it.0.to_string()), memory.map(|it| it.to_string())]
-                        .map(|quota| quota.unwrap_or_else(|| "no limit".to_owned()));
-                table.push([name.to_string(), cpus, memory, weight.to_string()])?;
-            }
-        }
-        table.flush().map(|()| Exit::Done)
+        Ok(Exit::Done)
     }
+}
+
+/// Each region keeps its own settings, and so has its own lines.
+fn print(globals: &Globals, regions: Vec<(Region, Tenants)>) -> Result<(), Failure> {
+    let lines = regions.into_iter().flat_map(|(region, tenants)| {
+        tenants.into_iter().map(move |(name, settings)| (name, region.name.clone(), settings))
+    });
+    let mut tenants: Vec<_> = lines.collect();
+    tenants.sort_by(|a, b| a.0.cmp(&b.0));
+    if tenants.is_empty() {
+        output::note("no tenant has settings; each has no quota, and a weight of 1");
+    }
+    let mut table = Table::new(["TENANT", "CPUS", "MEMORY", "WEIGHT"]);
+    for (name, region, Settings { cpus, memory, weight }) in tenants {
+        if globals.json {
+            output::json(
+                &json!({ "tenant": name, "region": region, "cpus": cpus, "memory_mib": memory, "weight": weight }),
+            )?;
+        } else {
+            let [cpus, memory] = [cpus.map(|it| it.0.to_string()), memory.map(|it| it.to_string())]
+                .map(|quota| quota.unwrap_or_else(|| "no limit".to_owned()));
+            let name = region.map_or(name.to_string(), |region| format!("{name} in {region}"));
+            table.push([name, cpus, memory, weight.to_string()])?;
+        }
+    }
+    table.flush()
 }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bucket_layout::job::{Job, JobRecord, Outcome as TaskOutcome};
-use bucket_layout::{JobName, keys};
-use client::{Client, Follower, Progress};
+use bucket_layout::job::{JobRecord, Outcome as TaskOutcome};
+use bucket_layout::store::Pace;
+use bucket_layout::{JobName, Surroundings, keys};
+use client::{Error, Fleet, Overview, Tracker};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
@@ -43,10 +44,9 @@ pub(super) struct Terms {
 
 impl Wait {
     pub(super) async fn run(self, globals: &Globals) -> Outcome {
-        let client = globals.client().await?;
-        let record = client.job(&self.job).await?;
-        let progress = self.terms.wait(&client, &record.job, Duration::ZERO).await?;
-        self.terms.conclude(globals, &record, &progress)
+        let fleet = globals.fleet().await?;
+        let record = fleet.job(&self.job).await?;
+        self.terms.conclude(globals, &self.terms.wait(&fleet, &record, Duration::ZERO).await?)
     }
 }
 
@@ -54,18 +54,18 @@ impl Terms {
     /// Shows the job's progress until it is complete or the time is up.
     pub(super) async fn wait(
         &self,
-        client: &Client,
-        job: &Job,
+        fleet: &Fleet,
+        record: &JobRecord,
         patience: Duration,
-    ) -> Result<Progress, Failure> {
-        let (mut looks, mut meter) = (Looks::new(client, job), Meter::new(job, patience));
+    ) -> Result<Overview, Failure> {
+        let (mut looks, mut meter) =
+            (Looks::new(fleet, record)?, Meter::new(&record.job, patience));
         // The first look is outside the time-out, so that even `--timeout 0s` has an answer.
         let mut latest = looks.next().await?;
         let follow = async {
-            while !latest.is_complete {
-                let view = latest.cell.as_ref();
-                meter.show(&latest.results.tally, view.map_or(0, |view| view.running(job.id)));
-                meter.warn_of(&view.map(|view| view.obstacles(job)).unwrap_or_default());
+            while !latest.is_complete() {
+                meter.show(&latest.tally(), latest.running());
+                meter.warn_of(&latest.obstacles());
                 latest = looks.next().await?;
             }
             Ok::<_, Failure>(())
@@ -74,19 +74,14 @@ impl Terms {
         Ok(latest)
     }
 
-    pub(super) fn conclude(
-        &self,
-        globals: &Globals,
-        record: &JobRecord,
-        progress: &Progress,
-    ) -> Outcome {
-        let (name, tally) = (&record.job.name, &progress.results.tally);
+    pub(super) fn conclude(&self, globals: &Globals, seen: &Overview) -> Outcome {
+        let (name, tally) = (&seen.record.job.name, seen.tally());
         let printed = if globals.json {
-            output::json(&JobReport::new(record, progress))
+            output::json(&JobReport::new(seen))
         } else {
             output::line(format_args!(
                 "{name}: {tally}{}",
-                if progress.is_complete { "" } else { " so far" }
+                if seen.is_complete() { "" } else { " so far" }
             ))
         };
         let unsuccessful = tally.count(|outcome| outcome != TaskOutcome::Succeeded);
@@ -95,13 +90,13 @@ impl Terms {
                 "help: see `holdfast results {name} --failed`, and `holdfast logs {name} TASK`"
             ));
         }
-        if !progress.is_complete {
+        if !seen.is_complete() {
             return Err(Failure::new(
                 Exit::TimedOut,
                 format_args!(
                     "timed out with {} of {} done\nhelp: the job is not cancelled; see `holdfast status {name}`",
                     tally.total(),
-                    output::count(record.job.tasks.count().into(), "task")
+                    output::count(seen.tasks(), "task")
                 ),
             ));
         }
@@ -111,38 +106,58 @@ impl Terms {
     }
 }
 
-/// Waits a while for a planner to write a job's index, which is a moment after its last result.
-pub(super) async fn indexed(client: &Client, job: &Job) -> Option<Progress> {
-    let mut looks = Looks::new(client, job);
+/// Waits a while for a planner to write a portion's index, which is a moment after its last result.
+pub(super) async fn indexed(fleet: &Fleet, record: &JobRecord, portion: usize) -> Option<Overview> {
+    let mut looks = Looks::new(fleet, record).ok()?;
     let wait = async {
         loop {
-            let progress = looks.next().await.ok()?;
-            if progress.finished_at.is_some() {
-                return Some(progress);
+            let seen = looks.next().await.ok()?;
+            if seen.portions.get(portion)?.progress.finished_at.is_some() {
+                return Some(seen);
             }
         }
     };
     timeout(INDEX_PATIENCE, wait).await.ok()?
 }
 
+/// Refuses to let what could be read pass for all that there is.
+pub(super) fn demand_sight(seen: &Overview) -> Result<(), Failure> {
+    seen.outages().first().map_or(Ok(()), |outage| {
+        let name = &seen.record.job.name;
+        Err(Failure::unable(format_args!("some results of {name} cannot be read, in {outage}")))
+    })
+}
+
 /// Looks at a job again and again, at its bucket's pace, and sits out outages.
-pub(super) struct Looks<'a> {
-    client: &'a Client,
-    follower: Follower,
+pub(super) struct Looks {
+    tracker: Tracker,
+    pace: Pace,
+    surroundings: Surroundings,
     hint: Arc<Notify>,
     is_first: bool,
 }
 
-impl<'a> Looks<'a> {
-    pub(super) fn new(client: &'a Client, job: &Job) -> Self {
-        let hint = client.bucket.watch([&keys::cell(&job.cell), &keys::statuses(&job.cell)]);
-        Self { client, follower: Follower::new(client, job), hint, is_first: true }
+impl Looks {
+    pub(super) fn new(fleet: &Fleet, record: &JobRecord) -> Result<Self, Failure> {
+        let home = fleet.region_at(record.home()).or_else(|_| fleet.first())?.client;
+        let cells = record.portions_in(home.fleet).map(|at| &record.portions[at].cell);
+        let watched: Vec<_> = cells.flat_map(|it| [keys::cell(it), keys::statuses(it)]).collect();
+        // A folder's pace would be too fast for a cloud.
+        let regions = record.portions.iter().filter_map(|it| fleet.region_at(&it.site).ok());
+        let pace = regions.map(|it| it.client.bucket.pace()).max_by_key(|pace| pace.rewrite);
+        Ok(Self {
+            tracker: Tracker::new(fleet, record),
+            pace: pace.unwrap_or(home.bucket.pace()),
+            hint: home.bucket.watch(&watched),
+            surroundings: home.surroundings,
+            is_first: true,
+        })
     }
 
-    pub(super) async fn next(&mut self) -> Result<Progress, Failure> {
-        let (pace, surroundings) = (self.client.bucket.pace(), &self.client.surroundings);
+    pub(super) async fn next(&mut self) -> Result<Overview, Failure> {
+        let (pace, surroundings) = (self.pace, &self.surroundings);
         if std::mem::take(&mut self.is_first) {
-            return Ok(self.follower.look().await?);
+            return Ok(self.tracker.look().await?);
         }
         sleep(pace.rewrite).await;
         let _ = timeout(
@@ -152,9 +167,9 @@ impl<'a> Looks<'a> {
         .await;
         let (mut failures, mut flaws) = (0, 0);
         loop {
-            let error = match self.follower.look().await {
-                Ok(progress) => return Ok(progress),
-                Err(error) => error,
+            let error = match self.tracker.look().await {
+                Err(Error::Bucket(error)) => error,
+                answer => return Ok(answer?),
             };
             (failures, flaws) = (failures + 1, flaws + u32::from(error.is_flaw()));
             if flaws == MAX_FLAWED_LOOKS {

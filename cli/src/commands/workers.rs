@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use bucket_layout::capacity::Amount;
-use bucket_layout::{Arch, JobId, Labels, Resources, WorkerName};
+use bucket_layout::{Arch, CellAddress, JobId, Labels, Resources, WorkerName};
 use client::{CellView, CellWatcher, WorkerState, WorkerView};
 use serde::Serialize;
 
-use crate::connect::Globals;
+use crate::connect::{Globals, warn_of_outages};
 use crate::failure::{Exit, Failure, Outcome};
 use crate::output;
 use crate::table::{Table, or_dash};
@@ -16,6 +16,7 @@ use crate::table::{Table, or_dash};
 #[derive(Serialize)]
 pub(super) struct WorkerReport {
     worker: WorkerName,
+    cell: CellAddress,
     state: WorkerState,
     cordoned: bool,
     /// What the plan gives it. The rest is from its own report.
@@ -33,11 +34,16 @@ pub(super) struct WorkerReport {
 }
 
 pub(super) async fn run(globals: &Globals) -> Outcome {
-    let (client, cell) = (globals.client().await?, &globals.cell);
-    let view = CellWatcher::new(&client, cell).look().await?;
-    let reports = WorkerReport::all(&view, None);
+    let ((fleet, cells), mut reports) = (globals.cells().await?, Vec::new());
+    for (region, cell) in &cells {
+        let view = CellWatcher::new(&region.client, cell).look().await?;
+        reports.extend(WorkerReport::all(&region.address(cell), &view, None));
+    }
+    warn_of_outages(&fleet, "its workers are not listed");
     if reports.is_empty() {
-        output::note(format_args!("cell {cell} has no workers; start one with `holdfast worker`"));
+        let place =
+            if let [(_, cell)] = &cells[..] { format!("cell {cell}") } else { "the fleet".into() };
+        output::note(format_args!("{place} has no workers; start one with `holdfast worker`"));
     } else if globals.json {
         reports.iter().try_for_each(output::json)?;
     } else {
@@ -55,7 +61,7 @@ fn print_offers(reports: &[WorkerReport]) -> Result<(), Failure> {
     for it in reports {
         let [cpus, memory, disk] = it.usage();
         table.push([
-            it.worker.to_string(),
+            it.name_among(reports),
             it.state.to_string(),
             or_dash(it.arch),
             it.running.to_string(),
@@ -72,14 +78,19 @@ fn print_offers(reports: &[WorkerReport]) -> Result<(), Failure> {
 }
 
 impl WorkerReport {
-    /// With counts of `only` one job's tasks, or of all.
-    pub(super) fn all(view: &CellView, only: Option<JobId>) -> Vec<Self> {
-        view.workers().into_iter().map(|worker| Self::new(view, worker, only)).collect()
+    /// With counts of `only` some portions' tasks, or of all.
+    pub(super) fn all(cell: &CellAddress, view: &CellView, only: Option<&[JobId]>) -> Vec<Self> {
+        view.workers().into_iter().map(|worker| Self::new(cell, view, worker, only)).collect()
     }
 
-    fn new(view: &CellView, worker: WorkerView, only: Option<JobId>) -> Self {
+    fn new(
+        cell: &CellAddress,
+        view: &CellView,
+        worker: WorkerView,
+        only: Option<&[JobId]>,
+    ) -> Self {
         let WorkerView { name, state, planned, status, .. } = worker;
-        let counts = |job: JobId| only.is_none_or(|only| only == job);
+        let counts = |job: JobId| only.is_none_or(|only| only.contains(&job));
         let assignments = planned.iter().flat_map(|log| log.assignments.values());
         let (offer, running) =
             (status.map(|it| &it.offer), status.iter().flat_map(|it| &it.running));
@@ -94,6 +105,7 @@ impl WorkerReport {
         }
         Self {
             worker: name.clone(),
+            cell: cell.clone(),
             state,
             cordoned: view.cordons.contains(name),
             assigned: assignments.filter(|it| counts(it.job)).map(|it| it.open.len()).sum(),
@@ -122,7 +134,7 @@ impl WorkerReport {
         for it in reports {
             let [cpus, memory, _] = it.usage();
             table.push([
-                it.worker.to_string(),
+                it.name_among(reports),
                 it.state.to_string(),
                 it.assigned.to_string(),
                 it.running.to_string(),
@@ -134,6 +146,16 @@ impl WorkerReport {
             ])?;
         }
         table.flush()
+    }
+
+    /// With its cell, if the reports are of several. Those of one cell are side by side.
+    fn name_among(&self, all: &[Self]) -> String {
+        match all {
+            [first, .., last] if first.cell != last.cell => {
+                format!("{}/{}", self.cell, self.worker)
+            }
+            _ => self.worker.to_string(),
+        }
     }
 
     fn usage(&self) -> [String; 3] {

@@ -24,12 +24,12 @@ const KEYS: &[&str] = & [
     "tasks", "count", "id", "command", "entrypoint", "workdir", "user",
     "stdin", "env", "files", "inputs", "outputs", "cpus", "memory", "disk", "timeout", "retries",
     "network", "secrets", "tenant", "priority", "max_parallel",
-    "requires", "tier",
+    "requires", "tier", "region", "cell",
 ];
 
 pub(super) type Value<'a> = Spanned<DeValue<'a>>;
 
-pub(super) fn read(file: &Place) -> Result<String, InputError> {
+pub(crate) fn read(file: &Place) -> Result<String, InputError> {
     let mut bytes = Vec::new();
     let open = || Unpacked::new(Box::new(File::open(&file.file).map_err(unreadable)?))?.into_text();
     let reader = open().map_err(|problem| problem.at(file))?;

@@ -20,28 +20,28 @@ pub struct InputError {
 
 /// A file, or one of its lines or rows.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Place {
-    pub(super) file: Arc<Path>,
+pub(crate) struct Place {
+    pub(crate) file: Arc<Path>,
     /// From 1.
-    pub(super) number: Option<u32>,
+    pub(crate) number: Option<u32>,
     /// What the number counts.
-    pub(super) unit: &'static str,
+    pub(crate) unit: &'static str,
 }
 
 impl Place {
-    pub(super) fn file(file: &Path) -> Self {
+    pub(crate) fn file(file: &Path) -> Self {
         Self { file: file.into(), number: None, unit: "line" }
     }
 
-    pub(super) fn line(&self, number: u32) -> Self {
+    pub(crate) fn line(&self, number: u32) -> Self {
         Self { file: self.file.clone(), number: Some(number), unit: "line" }
     }
 
-    pub(super) fn row(&self, number: u32) -> Self {
+    pub(crate) fn row(&self, number: u32) -> Self {
         Self { unit: "row", ..self.line(number) }
     }
 
-    pub(super) fn error(&self, cause: impl Into<String>, help: impl Into<String>) -> InputError {
+    pub(crate) fn error(&self, cause: impl Into<String>, help: impl Into<String>) -> InputError {
         Problem::new(cause, help).at(self)
     }
 }
@@ -56,24 +56,24 @@ impl fmt::Display for Place {
 /// An error that does not know its place yet.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{cause}")]
-pub(super) struct Problem {
-    pub(super) cause: String,
-    pub(super) help: String,
+pub(crate) struct Problem {
+    pub(crate) cause: String,
+    pub(crate) help: String,
 }
 
 impl Problem {
-    pub(super) fn new(cause: impl Into<String>, help: impl Into<String>) -> Self {
+    pub(crate) fn new(cause: impl Into<String>, help: impl Into<String>) -> Self {
         Self { cause: cause.into(), help: help.into() }
     }
 
     /// From one of Holdfast's own errors, which all end with a line of help.
-    pub(super) fn of(error: impl fmt::Display) -> Self {
+    pub(crate) fn of(error: impl fmt::Display) -> Self {
         let text = error.to_string();
         let (cause, help) = text.rsplit_once("\nhelp: ").unwrap_or((&text, "correct it"));
         Self::new(clip(cause, MAX_CAUSE_CHARS), help)
     }
 
-    pub(super) fn at(self, place: &Place) -> InputError {
+    pub(crate) fn at(self, place: &Place) -> InputError {
         InputError { place: place.clone(), problem: self }
     }
 }
@@ -96,7 +96,7 @@ pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
 }
 
 /// Help for an unknown `word`: the nearest of `known`, then the list of them.
-pub(super) fn suggest(word: &str, kind: &str, known: &[&str]) -> String {
+pub(crate) fn suggest(word: &str, kind: &str, known: &[&str]) -> String {
     const MAX_LISTED: usize = 25;
     let mut listed: Vec<_> =
         known.iter().take(MAX_LISTED).map(|name| clip(name, MAX_QUOTED_CHARS)).collect();
@@ -112,7 +112,7 @@ pub(super) fn suggest(word: &str, kind: &str, known: &[&str]) -> String {
 }
 
 /// The user's text in backticks, short and on one line.
-pub(super) fn quote(text: &str) -> String {
+pub(crate) fn quote(text: &str) -> String {
     format!("`{}`", clip(text, MAX_QUOTED_CHARS))
 }
 

@@ -1,10 +1,12 @@
 //! Which keys a job file needs, and what each becomes.
 
+use std::fmt::Display;
 use std::iter;
 use std::path::Path;
+use std::str::FromStr;
 use std::sync::Arc;
 
-use bucket_layout::{MAX_TASKS, TemplateName};
+use bucket_layout::{Bounds, MAX_TASKS, TemplateName};
 
 use super::columns::Columns;
 use super::document::{self, Document, Value};
@@ -16,6 +18,9 @@ use super::{JobFile, Overrides, inputs, terms, values};
 
 /// The guest walks its disk once for each.
 const MAX_OUTPUTS: usize = 256;
+
+/// Of regions, and of cells. The job's record holds them all.
+const MAX_BOUNDS: usize = 256;
 
 pub(super) fn load(path: &Path, overrides: &Overrides) -> Result<JobFile, InputError> {
     let file = Place::file(path);
@@ -43,6 +48,7 @@ pub(super) fn load(path: &Path, overrides: &Overrides) -> Result<JobFile, InputE
         },
         recipe: Arc::new(recipe(document)?),
         terms: terms::read(document)?,
+        bounds: bounds(document, overrides)?,
         inputs: inputs::read(document)?,
         only: overrides.only.clone(),
     })
@@ -60,6 +66,23 @@ fn template(document: &Document<'_>) -> Result<(Option<TemplateName>, Place), In
             "add a line such as `image = \"python:3.13\"` or `template = \"python\"`",
         )),
     }
+}
+
+fn bounds(document: &Document<'_>, overrides: &Overrides) -> Result<Bounds, InputError> {
+    fn names<T: FromStr<Err: Display>>(
+        document: &Document<'_>,
+        key: &str,
+    ) -> Result<Vec<T>, InputError> {
+        let value = document.get(key);
+        match (value, document.items(key, value, MAX_BOUNDS)?) {
+            (Some(value), []) => Err(document
+                .place(value)
+                .error(format!("`{key}` is empty"), "name one, or remove it")),
+            (_, items) => items.iter().map(|item| document.name(key, item)).collect(),
+        }
+    }
+    let (regions, cells) = (names(document, "region")?, names(document, "cell")?);
+    Ok(Bounds { regions, cells: overrides.cell.clone().map_or(cells, |cell| vec![cell]) })
 }
 
 fn source(document: &Document<'_>) -> Result<Source, InputError> {

@@ -78,8 +78,12 @@ fn the_command_line_overrides_the_name_and_the_tasks() {
     let [path, list] = ["eval.toml", "other.jsonl"].map(|name| folder.path().join(name));
     fs::write(&path, "count = 9\ntemplate = 'python'\ncommand = ['run']").unwrap();
     fs::write(&list, "{}\nbroken\n{}\n").unwrap();
-    let overrides =
-        Overrides { name: Some("again".parse().unwrap()), tasks: Some(list), only: None };
+    let overrides = Overrides {
+        cell: None,
+        name: Some("again".parse().unwrap()),
+        tasks: Some(list),
+        only: None,
+    };
 
     let job = JobFile::load(&path, &overrides).unwrap();
 

@@ -17,7 +17,7 @@ use bucket_layout::store::Location;
 use bucket_layout::template::{Defaults, Kernel, Template};
 use bucket_layout::{Arch, Bucket, CellName, Resources, Surroundings, Task, Terms, keys};
 use clap::Parser;
-use client::{Client, Draft, Source};
+use client::{Client, Draft, Fleet, Source};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use worker_daemon::{Config, LocalDisk, Worker};
@@ -196,7 +196,7 @@ impl Load {
             let (name, source) =
                 (format!("job-{number}").parse()?, Source::Template("simulated".parse()?));
             let draft = Draft::new(name, source, Terms::default(), tasks)?;
-            Ok::<_, Failure>(client.submit(&draft, &cell()).await?.record.job)
+            Ok::<_, Failure>(Fleet::from(client.clone()).submit(&draft).await?.record.job)
         };
         futures::future::try_join_all((0..self.jobs).map(submit)).await
     }

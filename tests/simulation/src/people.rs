@@ -8,7 +8,7 @@ use bucket_layout::request::Request;
 use bucket_layout::template::{Catalogue, Kernel, Template};
 use bucket_layout::tenant::Tenant;
 use bucket_layout::{JobName, Resources, Task, Terms};
-use client::{CellWatcher, Client, Draft, Error, Finding, Follower, Source};
+use client::{CellWatcher, Client, Draft, Error, Finding, Fleet, Follower, Source};
 use futures::TryStreamExt;
 use reporter::Row;
 use tempfile::NamedTempFile;
@@ -42,6 +42,11 @@ impl Work {
     }
 
     pub(crate) async fn submit(&self, client: &Client) -> Result<Job, Error> {
+        Ok(Fleet::from(client.clone()).submit(&self.draft(client).await?).await?.record.job)
+    }
+
+    /// Its images, if it has any, are stored through `client`.
+    pub(crate) async fn draft(&self, client: &Client) -> Result<Draft, Error> {
         let tasks = (0u64..).zip(&self.tasks).map(|(index, &(resources, duration, exit_code))| {
             let command = Script { job: self.name.clone(), duration, exit_code }.command();
             let (id, image) =
@@ -59,8 +64,7 @@ impl Work {
             0 => Source::Template("template".parse().unwrap()),
             _ => Source::Images(catalogue),
         };
-        let draft = Draft::new(self.name.clone(), source, self.terms.clone(), tasks)?;
-        Ok(client.submit(&draft, &cell_name()).await?.record.job)
+        Draft::new(self.name.clone(), source, self.terms.clone(), tasks)
     }
 }
 
@@ -101,12 +105,12 @@ impl Cell {
 
     pub(crate) async fn remove(&self, client: &Client, name: &JobName) -> Result<bool, Error> {
         self.world.lock().referee.sees_removal(name);
-        client.remove(name).await
+        Fleet::from(client.clone()).remove(name).await
     }
 
     pub(crate) async fn cancel(&self, client: &Client, name: &JobName) -> Result<(), Error> {
         self.world.lock().referee.sees_cancel(name);
-        client.cancel(name).await.map(drop)
+        Fleet::from(client.clone()).cancel(name).await.map(drop)
     }
 
     /// What `holdfast results` prints. Each row must be true, and each must be an accepted one.

@@ -10,7 +10,7 @@ use std::{env, panic, thread};
 use bucket_layout::job::Job;
 use bucket_layout::tenant::Tenant;
 use bucket_layout::{Cpus, Digest, Terms, keys};
-use client::{Client, Error};
+use client::{Client, Error, Fleet};
 use futures::future::join_all;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -109,8 +109,10 @@ async fn user(cell: &Cell, node: &Node, work: &Work, mut dice: StdRng) -> Job {
     let _ = cell.results(&cell.client, &job).await;
     if dice.random_bool(0.2) {
         for is_paused in [true, false] {
-            persist(cell, node, async |client| client.set_paused(&work.name, is_paused).await)
-                .await;
+            persist(cell, node, async |client| {
+                Fleet::from(client.clone()).set_paused(&work.name, is_paused).await
+            })
+            .await;
             sleep(seconds(10)).await;
         }
     }

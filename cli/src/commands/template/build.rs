@@ -15,7 +15,7 @@ use templates::Source;
 use tokio::task::block_in_place;
 use worker_daemon::{Ending, Launch, RunError};
 
-use crate::connect::Globals;
+use crate::connect::{Globals, warn_of_outages};
 use crate::failure::{Exit, Failure};
 use crate::import::{self, KernelChoice};
 use crate::local::Local;
@@ -73,7 +73,8 @@ impl Build {
     pub(super) async fn run(mut self, globals: &Globals) -> Result<(), Failure> {
         let source = Source::parse(&self.from)?;
         self.check()?;
-        let client = globals.founding_client().await?;
+        let fleet = globals.founding_fleet().await?;
+        let client = fleet.first()?.client;
         let mut template = self.base(&client, source).await?;
         let mut local = None;
         for line in &self.run {
@@ -84,6 +85,8 @@ impl Build {
 
         let (name, Published { build, is_new }) =
             (&self.name, client.publish_template(&self.name, template).await?);
+        fleet.spread_template(name, &client, &build.template).await?;
+        warn_of_outages(&fleet, "a job that goes there brings this build along");
         if globals.json {
             let mut description = super::describe(name, &build);
             description["new"] = is_new.into();

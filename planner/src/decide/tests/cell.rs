@@ -269,6 +269,7 @@ impl Cell {
             templates: Templates::Images(Blob::of(b"")),
             inputs: None,
             cache_bytes: 1,
+            portion_of: None,
             terms: Terms::default(),
             retry_of: None,
             arch: Arch::HOST,

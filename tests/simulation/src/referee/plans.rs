@@ -175,11 +175,11 @@ impl Referee {
             })
         } else if let Some((name, id)) = keys::job_blob_owner(key) {
             read::<JobRecord>(objects, &keys::job(&name))
-                .is_some_and(|it| it.job.id == id && it.is_submitted())
+                .is_some_and(|it| it.job.id == id && it.can_run_here())
         } else if let Some((_, copy)) = keys::part_copy(key) {
             let jobs = objects.keys().filter_map(|key| read::<JobRecord>(objects, key));
             let templates =
-                jobs.filter(JobRecord::is_submitted).flat_map(|JobRecord { job, .. }| {
+                jobs.filter(JobRecord::can_run_here).flat_map(|JobRecord { job, .. }| {
                     match &job.templates {
                         Templates::Images(blob) => {
                             let catalogue =

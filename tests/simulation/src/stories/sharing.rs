@@ -111,10 +111,10 @@ fn a_limited_job_keeps_its_limit_and_finishes_with_no_planner_and_no_bucket() {
 fn a_paused_job_starts_nothing_and_loses_nothing() {
     Setup::workers(2).run(async |cell| {
         let job = cell.busy_with(10, seconds(30)).await;
-        cell.client.set_paused(&job.name, true).await.unwrap();
+        client::Fleet::from(cell.client.clone()).set_paused(&job.name, true).await.unwrap();
         sleep(minutes(10)).await;
         assert_eq!([cell.starts(), cell.accepted()], [2, 2]);
-        cell.client.set_paused(&job.name, false).await.unwrap();
+        client::Fleet::from(cell.client.clone()).set_paused(&job.name, false).await.unwrap();
         cell.finishes_cleanly(&job, minutes(3)).await;
     });
 }

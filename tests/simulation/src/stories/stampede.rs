@@ -37,7 +37,7 @@ fn after_an_hours_outage_busy_workers_come_back_gently_and_nobody_is_lost() {
         sleep(minutes(5) - arrival).await;
 
         let peak = load_since(began).into_iter().max().unwrap();
-        let job = cell.client.job(&work.name).await.unwrap().job;
+        let job = client::Fleet::from(cell.client.clone()).job(&work.name).await.unwrap().job;
         assert!(cell.results(&cell.client, &job).await.unwrap().len() >= waiting.len());
         println!(
             "{workers} workers: {steady} requests in {WINDOW:?} when steady, and {peak} at the peak ({:.2} times); \

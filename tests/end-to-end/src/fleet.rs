@@ -58,6 +58,11 @@ impl Fleet {
         self.env.insert(name.to_owned(), value.to_owned())
     }
 
+    /// Takes a variable from every later command.
+    pub fn unset(&mut self, name: &str) {
+        self.env.remove(name);
+    }
+
     /// Its MinIO.
     pub fn minio(&mut self) -> &mut Minio {
         self.minio.as_mut().expect("this fleet is on a folder")

@@ -21,14 +21,21 @@ pub struct Minio {
     program: PathBuf,
     port: Port,
     folder: TempDir,
+    keys: (&'static str, &'static str),
 }
 
 impl Minio {
     /// Starts a server and waits until it serves; `None` if the test has to be skipped.
     pub fn start() -> Option<Self> {
+        Self::with_keys(USER, PASSWORD)
+    }
+
+    /// As [`Minio::start`], and it accepts only this access key.
+    pub fn with_keys(id: &'static str, secret: &'static str) -> Option<Self> {
         let program = crate::tool("minio")?;
         let folder = tempfile::tempdir().expect("create MinIO's folder");
-        let mut minio = Self { server: None, program, port: Port::reserve(), folder };
+        let mut minio =
+            Self { server: None, program, port: Port::reserve(), folder, keys: (id, secret) };
         // MinIO takes a folder that is there at its first start for a bucket.
         fs::create_dir_all(minio.data_dir().join(BUCKET)).expect("create the bucket");
         minio.restart();
@@ -40,9 +47,14 @@ impl Minio {
         format!("s3://{BUCKET}")
     }
 
+    /// Where it listens.
+    pub fn endpoint(&self) -> String {
+        format!("http://{}", self.port.address)
+    }
+
     /// The `AWS_*` variables that reach the bucket.
     pub fn env(&self) -> Vec<(String, String)> {
-        s3_env(&self.port, USER, PASSWORD)
+        s3_env(&self.port, self.keys.0, self.keys.1)
     }
 
     /// Where MinIO keeps its buckets, in its own format.
@@ -62,8 +74,8 @@ impl Minio {
         let mut command = Command::new(&self.program);
         command.args(["server", "--quiet", "--address", &address.to_string()]).arg(self.data_dir());
         command.env_clear().env("HOME", self.folder.path()).envs([
-            ("MINIO_ROOT_USER", USER),
-            ("MINIO_ROOT_PASSWORD", PASSWORD),
+            ("MINIO_ROOT_USER", self.keys.0),
+            ("MINIO_ROOT_PASSWORD", self.keys.1),
             ("MINIO_SITE_REGION", REGION),
             ("MINIO_BROWSER", "off"),
             ("MINIO_UPDATE", "off"),

@@ -125,7 +125,7 @@ pub(crate) struct Cell {
 }
 
 impl Cell {
-    async fn start(setup: Setup) -> Self {
+    pub(crate) async fn start(setup: Setup) -> Self {
         let timing = Timing { poll: seconds(1), lease: setup.lease, lost_after: setup.lost_after };
         let world = Shared::new(setup.seed, setup.provider, Referee::new(cell_name(), timing));
         let life = Life::charmed(Node::new("test".into(), &world));
@@ -253,7 +253,7 @@ impl Cell {
         began.elapsed()
     }
 
-    fn check(&self) {
+    pub(crate) fn check(&self) {
         let broken = self.world.lock().referee.broken.clone();
         broken.inspect(|promise| panic!("{promise}"));
         self.processes.borrow_mut().retain_mut(|process| {

@@ -59,6 +59,8 @@ struct State {
     death: CancellationToken,
     /// How many more effects the process has before it crashes.
     fuse: Option<u32>,
+    /// Likewise, counting only its writes to the bucket.
+    write_fuse: Option<u32>,
     sleeper: Option<Waker>,
 }
 
@@ -113,6 +115,11 @@ impl Node {
     pub(crate) fn kill_after(&self, effects: u32) -> Spell {
         self.state().fuse = Some(effects);
         self.afflict(Affliction::Down)
+    }
+
+    /// SIGKILL just before a write to the bucket, once it has made so many. It is started again.
+    pub(crate) fn kill_at_write(&self, writes: Option<u32>) {
+        self.state().write_fuse = writes;
     }
 
     /// SIGTERM.
@@ -204,6 +211,14 @@ impl Life {
             }
         }
         !self.death.is_cancelled()
+    }
+
+    pub(crate) fn count_write(&self) {
+        let fuse = &mut self.node.state().write_fuse;
+        if *fuse == Some(0) {
+            self.death.cancel();
+        }
+        *fuse = fuse.and_then(|left| left.checked_sub(1));
     }
 
     /// Never returns, if the process does not survive.

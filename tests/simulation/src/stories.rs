@@ -6,6 +6,7 @@ mod last_good_plan;
 mod lost_workers;
 mod outage;
 mod planners;
+mod regions;
 mod sharing;
 mod stampede;
 

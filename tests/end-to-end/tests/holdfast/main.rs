@@ -17,6 +17,7 @@ mod laptop;
 mod network;
 mod outages;
 mod placing;
+mod regions;
 mod replay;
 mod reruns;
 mod restarts;

@@ -74,6 +74,9 @@ impl Link {
         is_write: bool,
         serve: impl FnOnce(&mut World) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
+        if is_write {
+            self.0.count_write();
+        }
         self.0.step().await;
         let world = self.0.node.world.clone();
         world.lock().referee.sees_request(&self.0.node.name);

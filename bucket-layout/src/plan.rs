@@ -3,16 +3,19 @@
 //! Each task of each job is in exactly one place: the job's pool, one assignment, one verdict, the
 //! job's results, or another cell.
 
+mod changes;
+mod reason;
 mod slice;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use self::changes::changes;
+pub use self::reason::Reason;
 pub use self::slice::{Slice, SlicedJob, VerifiedSlice};
 use crate::head::PlanId;
 use crate::job::{Histories, Job, Outcome, Pause, ResultIndex};
@@ -39,20 +42,27 @@ pub struct PlannedJob<J = Arc<Job>> {
     /// What was submitted. A [ledger](crate::plan_object::Ledger) does not repeat it.
     pub job: J,
     /// A user asked that it stop.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub cancelled: bool,
     /// Whether a user has paused it.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub pause: Pause,
     /// The tasks that no worker holds.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub pool: Ranges,
     /// The tasks that were handed over to another cell.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub moved: Ranges,
     /// The past of the tasks in the pool.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub histories: Histories,
     /// The log that the planner copies this job's verdicts to.
     pub verdict_log: LogId,
     /// Verdicts that are not yet copied, by the segment that each will be.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub verdicts: BTreeMap<u32, Verdict>,
     /// The segment of the next verdict.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub next_verdict: u32,
     /// The results that the planner has read.
     pub results: ResultIndex,
@@ -123,16 +133,21 @@ pub struct PlannedLog {
     /// The first segment that this plan does not reflect.
     pub next_segment: u32,
     /// Why that segment cannot be read, if it should be there and cannot.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub damage: Option<String>,
     /// The tasks that it holds.
     pub assignments: BTreeMap<AssignmentId, Assignment>,
     /// What it is told of the cell's limits.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub shares: Shares,
     /// What it may be using of them: its shares, and any more that it has not yet let go of.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub reserved: Amounts,
     /// What it is to leave room for.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub make_way: Option<MakeWay>,
     /// It is to leave the cell, and to stop what still runs this long after it hears so.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub drain: Option<Duration>,
 }
 
@@ -193,56 +208,16 @@ pub struct Assignment {
     /// The tasks that the planner has seen neither finished nor given back.
     pub open: Ranges,
     /// The open tasks that the worker is to give back, unless it has started them.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub recalled: Ranges,
     /// Their past, before this assignment.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub histories: Histories,
     /// Why they went to this worker.
     pub reason: Reason,
 }
 
-/// What spoke for a worker when it was chosen. With nothing set, it was empty and as good as any.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "u8", into = "u8")]
-pub struct Reason {
-    /// No worker had room, and this one's queue was among the shortest.
-    pub is_queued: bool,
-    /// It was in use already, so emptier ones stay so.
-    pub is_packed: bool,
-    /// It held the template warm.
-    pub is_warm: bool,
-    /// It had the tenant's caches.
-    pub is_near_tenant: bool,
-    /// The job has a tier, and the worker held nothing of the other.
-    pub is_apart: bool,
-}
-
-impl From<u8> for Reason {
-    fn from(bits: u8) -> Self {
-        let [is_queued, is_packed, is_warm, is_near_tenant, is_apart] =
-            std::array::from_fn(|bit| bits >> bit & 1 == 1);
-        Self { is_queued, is_packed, is_warm, is_near_tenant, is_apart }
-    }
-}
-
-impl From<Reason> for u8 {
-    fn from(Reason { is_queued, is_packed, is_warm, is_near_tenant, is_apart }: Reason) -> Self {
-        let flags = [is_queued, is_packed, is_warm, is_near_tenant, is_apart];
-        flags.into_iter().rfold(0, |bits, flag| bits << 1 | Self::from(flag))
-    }
-}
-
-/// Reads as the end of "it went to that worker because …".
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let reasons = [
-            (self.is_queued, "the cell was full and its queue was among the shortest"),
-            (self.is_packed, "it had room and was in use already"),
-            (!self.is_queued && !self.is_packed, "it was idle"),
-            (self.is_warm, "it held the template warm"),
-            (self.is_near_tenant, "it had the tenant's caches"),
-            (self.is_apart, "it ran nothing of the other tier"),
-        ];
-        let reasons = reasons.into_iter().filter_map(|(holds, text)| holds.then_some(text));
-        f.write_str(&reasons.collect::<Vec<_>>().join("; "))
-    }
+/// A large plan has millions of fields that are usually empty, and does not store those.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }

@@ -10,16 +10,16 @@
 
 mod index;
 mod ledger;
+mod place;
 mod read;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 
 pub use self::index::{find_slice, window};
 pub use self::ledger::Ledger;
+pub use self::place::Place;
 use crate::head::{PlanId, PlanRef};
 use crate::plan::{Plan, PlannedLog, SlicedJob};
 use crate::task_list::Section;
@@ -28,14 +28,9 @@ use crate::{CellName, FleetId, JobId, LogId, Record};
 /// Whoever reads a whole plan makes a request for each object of its chain.
 const MAX_CHAIN: usize = 64;
 
-/// Where a record is: in the current plan's object, or in an earlier one of its chain.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Place {
-    /// The object.
-    pub plan: PlanId,
-    /// The part of it.
-    pub section: Section,
-}
+/// A chain ends once its changes are this many times its first object. So whole copies add a quarter
+/// to what is uploaded, and a reader reads at most five times the plan.
+const MAX_GROWTH: usize = 4;
 
 /// Where every record of a plan is. Only its writer knows this, so each term begins a new chain.
 #[derive(Debug, Clone)]
@@ -45,12 +40,12 @@ pub struct Layout {
     ledgers: Vec<Place>,
     jobs: BTreeMap<JobId, Place>,
     slices: BTreeMap<LogId, Place>,
-    /// How much more the chain's later objects may hold before they outweigh its first.
+    /// How much more the chain's later objects may hold.
     spare_bytes: usize,
 }
 
 /// Lays a plan out as an object. With its parent's layout, that is of the changes alone, unless a
-/// new chain is due. So all uploads together are within about twice the changes.
+/// new chain is due.
 pub fn encode(
     plan: &Plan,
     id: PlanId,
@@ -71,18 +66,27 @@ pub fn encode(
         Place { plan: id, section }
     };
 
-    let (mut jobs, mut retold) = (BTreeMap::new(), BTreeSet::new());
-    for (&job, planned) in &plan.jobs {
-        let old = before.jobs.get(&job);
-        let old = old.filter(|old| Arc::ptr_eq(&old.job, &planned.job) || old.job == planned.job);
-        let kept = old.and(layout).and_then(|layout| layout.jobs.get(&job));
-        jobs.insert(job, kept.copied().unwrap_or_else(|| append(&planned.job.encode())));
-        let tenant = &planned.job.terms.tenant;
-        if old.is_none_or(|old| SlicedJob::of(old, ()) != SlicedJob::of(planned, ()))
-            || before.tenants.get(tenant) != plan.tenants.get(tenant)
-        {
+    let mut ledgers = layout.map(|layout| layout.ledgers.clone()).unwrap_or_default();
+    let ledger = Ledger::between(before, plan, ledgers.clone());
+    let mut jobs = layout.map(|layout| layout.jobs.clone()).unwrap_or_default();
+    ledger.ended_jobs().iter().for_each(|job| _ = jobs.remove(job));
+    // The jobs whose holders must be told of them anew.
+    let mut retold = BTreeSet::new();
+    for job in ledger.jobs() {
+        let planned = &plan.jobs[&job];
+        let old = before.jobs.get(&job).filter(|old| old.job == planned.job);
+        if old.is_none() {
+            jobs.insert(job, append(&planned.job.encode()));
+        }
+        if old.is_none_or(|old| SlicedJob::of(old, ()) != SlicedJob::of(planned, ())) {
             retold.insert(job);
         }
+    }
+    if before.tenants != plan.tenants {
+        let is_changed = |name| before.tenants.get(name) != plan.tenants.get(name);
+        retold.extend(
+            plan.jobs.iter().filter(|(_, it)| is_changed(&it.job.terms.tenant)).map(|it| *it.0),
+        );
     }
 
     let mut slices = BTreeMap::new();
@@ -93,12 +97,12 @@ pub fn encode(
         slices.insert(log, kept.copied().unwrap_or_else(write));
     }
 
-    let mut ledgers = layout.map(|layout| layout.ledgers.clone()).unwrap_or_default();
-    let ledger = append(&Ledger::between(before, plan, ledgers.clone()).encode());
+    let ledger = append(&ledger.encode());
     ledgers.push(ledger);
     table.write(&mut object, id, &slices);
     let bytes = object.len() - table.bytes();
-    let spare_bytes = layout.map_or(bytes, |layout| layout.spare_bytes.saturating_sub(bytes));
+    let spare_bytes =
+        layout.map_or(MAX_GROWTH * bytes, |layout| layout.spare_bytes.saturating_sub(bytes));
     let (base, slots, window) = (ledgers[0].plan, table.slots, table.window);
     let reference = PlanRef { id, base, slots, window, ledger: ledger.section };
     (object.into(), Layout { reference, ledgers, jobs, slices, spare_bytes })

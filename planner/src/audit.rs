@@ -4,10 +4,10 @@
 mod tests;
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use bucket_layout::limit::Limit;
-use bucket_layout::plan::{Assignment, Plan, PlannedJob, PlannedLog, Standing};
+use bucket_layout::plan::{Assignment, Plan, PlannedJob, PlannedLog, Standing, changes};
 use bucket_layout::request::Request;
 use bucket_layout::{AssignmentId, JobId, JobName, LogId, Ranges, Resources, WorkerName};
 
@@ -42,41 +42,69 @@ fn require(holds: bool, violation: impl FnOnce() -> Violation) -> Result<(), Vio
     if holds { Ok(()) } else { Err(violation()) }
 }
 
-/// Checks `next` on its own, and as a successor of `parent`.
+/// Checks `next` as a successor of `parent`, which has passed. It looks only at what differs.
 pub(crate) fn audit(parent: &Plan, inputs: &Inputs, next: &Plan) -> Result<(), Violation> {
-    audit_alone(next)?;
+    let jobs: Vec<_> = changes(&parent.jobs, &next.jobs).collect();
+    let logs: Vec<_> = changes(&parent.logs, &next.logs).collect();
+    let touched = logs.iter().flat_map(|&(_, before, after)| jobs_touched(before, after));
+    let touched: HashSet<_> = touched.chain(jobs.iter().map(|(id, ..)| *id)).collect();
+    audit_jobs(next, |job| touched.contains(&job))?;
+
     let reported = reported_results(parent, inputs);
-    for (id, job) in &parent.jobs {
-        job_survives(job, next.jobs.get(id), reported.get(id).copied().unwrap_or(0), inputs)?;
+    for &(id, before, after) in &jobs {
+        let reported = reported.get(&id).copied().unwrap_or(0);
+        before.map_or(Ok(()), |before| job_survives(before, after, reported, inputs))?;
     }
     let cancels = inputs.requests.iter().filter(|request| matches!(request, Request::Cancel(_)));
     let cancels: BTreeSet<_> = cancels.filter_map(Request::job).map(|job| job.id).collect();
-    for (id, job) in &next.jobs {
+    for id in jobs.iter().map(|(id, ..)| id).chain(&cancels) {
+        let Some(job) = next.jobs.get(id) else { continue };
         let was_cancelled = parent.jobs.get(id).is_some_and(|job| job.cancelled);
         require(job.cancelled == (was_cancelled || cancels.contains(id)), || {
             Violation::Unrequested(job.job.name.clone())
         })?;
     }
-    parent
-        .logs
-        .iter()
-        .try_for_each(|(&id, log)| log_keeps_its_work(id, log, next.logs.get(&id), inputs))?;
-    for (id, log) in &next.logs {
-        let before = parent.logs.get(id);
-        let is_old = |id: &AssignmentId| before.is_some_and(|log| log.assignments.contains_key(id));
-        for (_, assignment) in log.assignments.iter().filter(|(id, _)| !is_old(id)) {
-            require(log.standing == Standing::Live, || Violation::Revived(log.worker.clone()))?;
-            let (status, job) = (inputs.statuses.get(id), next.jobs.get(&assignment.job));
-            let may_run = status.zip(job).is_some_and(|(status, planned)| {
-                status.offer.misfit(&planned.job.needs(), assignment.resources).is_none()
-            });
-            let is_set_aside = log.drain.is_some() || inputs.cordons.contains(&log.worker);
-            require(may_run && !is_set_aside, || Violation::Misplaced(log.worker.clone()))?;
-        }
+    for &(id, before, after) in &logs {
+        before.map_or(Ok(()), |before| log_keeps_its_work(id, before, after, inputs))?;
+        after.map_or(Ok(()), |after| log_may_have_its_new_work(id, before, after, inputs, next))?;
     }
     let limits = next.jobs.values().flat_map(|it| Limit::on(&it.job, &next.tenants));
     let limits: BTreeMap<_, _> = limits.collect();
     limits.iter().try_for_each(|(limit, &whole)| limit_holds(limit, whole, parent, inputs, next))
+}
+
+/// The jobs that a change of one log bears on.
+fn jobs_touched(before: Option<&PlannedLog>, after: Option<&PlannedLog>) -> Vec<JobId> {
+    match (before, after) {
+        (Some(before), Some(after)) if before.capacity == after.capacity => {
+            let changed = changes(&before.assignments, &after.assignments);
+            changed.flat_map(|(_, old, new)| old.into_iter().chain(new)).map(|it| it.job).collect()
+        }
+        _ => {
+            let logs = before.into_iter().chain(after);
+            logs.flat_map(|log| log.assignments.values()).map(|it| it.job).collect()
+        }
+    }
+}
+
+fn log_may_have_its_new_work(
+    id: LogId,
+    before: Option<&PlannedLog>,
+    log: &PlannedLog,
+    inputs: &Inputs,
+    next: &Plan,
+) -> Result<(), Violation> {
+    let is_old = |id: &AssignmentId| before.is_some_and(|log| log.assignments.contains_key(id));
+    for (_, assignment) in log.assignments.iter().filter(|(id, _)| !is_old(id)) {
+        require(log.standing == Standing::Live, || Violation::Revived(log.worker.clone()))?;
+        let (status, job) = (inputs.statuses.get(&id), next.jobs.get(&assignment.job));
+        let may_run = status.zip(job).is_some_and(|(status, planned)| {
+            status.offer.misfit(&planned.job.needs(), assignment.resources).is_none()
+        });
+        let is_set_aside = log.drain.is_some() || inputs.cordons.contains(&log.worker);
+        require(may_run && !is_set_aside, || Violation::Misplaced(log.worker.clone()))?;
+    }
+    Ok(())
 }
 
 /// A share grows only into what nobody may be using, and is let go only on its worker's word.
@@ -107,9 +135,13 @@ fn limit_holds(
 
 /// Every task is in exactly one place, and every worker can run what it holds.
 pub(crate) fn audit_alone(plan: &Plan) -> Result<(), Violation> {
+    audit_jobs(plan, |_| true)
+}
+
+fn audit_jobs(plan: &Plan, is_due: impl Fn(JobId) -> bool) -> Result<(), Violation> {
     let mut places: BTreeMap<JobId, Vec<&Ranges>> = BTreeMap::new();
     for log in plan.logs.values() {
-        for assignment in log.assignments.values() {
+        for assignment in log.assignments.values().filter(|it| is_due(it.job)) {
             let exists = plan.jobs.get(&assignment.job).is_some_and(|job| is_of(assignment, job));
             require(exists, || Violation::Fabricated(log.worker.clone()))?;
             let can_run = assignment.resources.fits_in(log.capacity)
@@ -118,7 +150,7 @@ pub(crate) fn audit_alone(plan: &Plan) -> Result<(), Violation> {
             places.entry(assignment.job).or_default().push(&assignment.open);
         }
     }
-    for (id, job) in &plan.jobs {
+    for (id, job) in plan.jobs.iter().filter(|(id, _)| is_due(**id)) {
         let mut places = places.remove(id).unwrap_or_default();
         places.extend([&job.pool, &job.moved]);
         places.extend(job.verdicts.values().map(|verdict| &verdict.positions));

@@ -18,7 +18,7 @@ use reporter::{Log, Statuses};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use crate::audit::{Violation, audit};
+use crate::audit::{Violation, audit, audit_alone};
 use crate::carry_out::carry_out;
 use crate::inbox::Inbox;
 use crate::inputs::{End, Inputs, Reading};
@@ -49,9 +49,7 @@ pub(crate) enum TickError {
         "{0} has seen a later plan than this bucket has, so it was rolled back; run `holdfast cell recover`"
     )]
     RolledBack(WorkerName),
-    #[error(
-        "the next plan failed its audit ({0}); run `holdfast cell recover`, and report this as a bug"
-    )]
+    #[error("a plan failed its audit ({0}); run `holdfast cell recover`, and report this as a bug")]
     Audit(#[from] Violation),
 }
 
@@ -197,7 +195,10 @@ impl<'a> Leader<'a> {
         }
         self.layout = None;
         match self.cell.bucket.plan(head).await {
-            Ok(plan) => Ok(self.plan.insert((id, Arc::new(plan))).1.clone()),
+            Ok(plan) => {
+                audit_alone(&plan)?;
+                Ok(self.plan.insert((id, Arc::new(plan))).1.clone())
+            }
             Err(error) if error.is_flaw() => Err(TickError::PlanUnreadable(error)),
             Err(error) => Err(error.into()),
         }

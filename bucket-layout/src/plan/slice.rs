@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Assignment, MakeWay, Plan, PlannedJob};
+use super::{Assignment, MakeWay, Plan, PlannedJob, is_default};
 use crate::job::{Job, Outcome, Pause, Templates};
 use crate::limit::Shares;
 use crate::plan_object::Place;
@@ -80,8 +80,10 @@ pub struct SlicedJob<J = Arc<Job>> {
     /// What was submitted.
     pub job: J,
     /// The explicit stop: its running tasks are to be ended.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub cancelled: bool,
     /// Whether a user has paused it.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub pause: Pause,
     /// Its one template has booted somewhere, so a worker that cannot boot it is itself at fault.
     pub proven: bool,

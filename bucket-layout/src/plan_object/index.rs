@@ -1,7 +1,7 @@
 //! The start of every plan object: where each log's slice is.
 //!
 //! ```text
-//! entry: log id: 16 | generation: u64 | write id: 16 | offset: u64 | length: u64 | hash: 32 | checksum: 16
+//! entry: log id: 16 | its slice's place: 76 | checksum: 16
 //! ```
 //!
 //! It is a hash table with linear probing and no wrap-around; the head gives its geometry. An empty
@@ -11,12 +11,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::Place;
+use super::place::{PLACE_BYTES, Packed, Place, field};
 use crate::head::{PlanId, PlanRef};
-use crate::task_list::Section;
 use crate::{Digest, Flaw, LogId};
 
-const FIELD_BYTES: usize = 88;
+const FIELD_BYTES: usize = 16 + PLACE_BYTES;
 const ENTRY_BYTES: usize = FIELD_BYTES + 16;
 
 /// A table of random ids that is a fifth empty, filled in order, has probes of a few dozen at worst.
@@ -52,18 +51,8 @@ impl Table {
         let entries = object.chunks_exact_mut(ENTRY_BYTES).zip(&self.entries);
         for ((entry, log), number) in entries.zip(0..) {
             let (fields, sum) = entry.split_at_mut(FIELD_BYTES);
-            if let Some((log, Place { plan, section })) =
-                log.and_then(|it| slices.get_key_value(&it))
-            {
-                let parts: [&[u8]; 6] = [
-                    log.as_bytes(),
-                    &plan.generation.to_le_bytes(),
-                    plan.write.as_bytes(),
-                    &section.offset.to_le_bytes(),
-                    &section.bytes.to_le_bytes(),
-                    section.digest.as_bytes(),
-                ];
-                fields.copy_from_slice(&parts.concat());
+            if let Some((log, &place)) = log.and_then(|it| slices.get_key_value(&it)) {
+                fields.copy_from_slice(&[&log.as_bytes()[..], &Packed::from(place)[..]].concat());
             }
             sum.copy_from_slice(&checksum(id, number, fields));
         }
@@ -90,15 +79,9 @@ pub fn find_slice(plan: &PlanRef, log: LogId, bytes: &[u8]) -> Result<Option<Pla
         if sum != checksum(plan.id, number, fields) {
             return Err(Flaw::Checksum);
         }
-        let number_at = |offset| u64::from_le_bytes(field(fields, offset));
-        let section = Section {
-            offset: number_at(40),
-            bytes: number_at(48),
-            digest: field(fields, 56).into(),
-        };
-        if section.bytes > 0 && LogId::from(field(fields, 0)) == log {
-            let (generation, write) = (number_at(16), field(fields, 24).into());
-            return Ok(Some(Place { plan: PlanId { generation, write, ..plan.id }, section }));
+        let place = Place::from(Packed::new(field(fields, 16)));
+        if place.section.bytes > 0 && LogId::from(field(fields, 0)) == log {
+            return Ok(Some(place));
         }
     }
     Ok(None)
@@ -110,8 +93,4 @@ fn home_slot(log: LogId, slots: u32) -> u64 {
 
 fn checksum(plan: PlanId, number: u64, fields: &[u8]) -> [u8; 16] {
     Digest::of_parts([&plan.write.as_bytes()[..], &number.to_le_bytes(), fields]).shorten()
-}
-
-fn field<const BYTES: usize>(bytes: &[u8], offset: usize) -> [u8; BYTES] {
-    std::array::from_fn(|at| bytes[offset + at])
 }

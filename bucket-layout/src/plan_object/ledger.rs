@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{MAX_CHAIN, Place};
 use crate::head::PlanId;
 use crate::job::Job;
-use crate::plan::{Plan, PlannedJob, PlannedLog};
+use crate::plan::{Plan, PlannedJob, PlannedLog, changes};
 use crate::tenant::Tenants;
 use crate::{AssignmentId, Flaw, JobId, LogId, Record};
 
@@ -39,36 +39,33 @@ impl Record for Ledger {
 
 impl Ledger {
     pub(super) fn between(before: &Plan, after: &Plan, earlier: Vec<Place>) -> Self {
-        let jobs = changed(&before.jobs, &after.jobs).map(|(id, new)| {
-            let (new_index, mut change) = (&new.results.segments, new.clone().with_job(None));
-            match before.jobs.get(&id) {
-                Some(old)
-                    if old.job == new.job && ended(&old.results.segments, new_index).is_empty() =>
-                {
-                    change
-                        .results
-                        .segments
-                        .retain(|log, it| old.results.segments.get(log) != Some(it));
+        let (jobs, ended_jobs) = patch(&before.jobs, &after.jobs, |old, new| {
+            let mut change = new.clone().with_job(Some(new.job.clone()));
+            if let Some(old) = old.filter(|old| old.job == new.job) {
+                let (more, ended) = patch(&old.results.segments, &new.results.segments, whole);
+                if ended.is_empty() {
+                    (change.job, change.results.segments) = (None, more);
                 }
-                _ => change.job = Some(new.job.clone()),
             }
-            (id, change)
+            change
         });
         let none = BTreeMap::new();
-        let logs = changed(&before.logs, &after.logs).map(|(id, new)| {
-            let old = before.logs.get(&id).map_or(&none, |old| &old.assignments);
-            let assignments = changed(old, &new.assignments).map(|(id, it)| (id, it.clone()));
-            (id, (new.holding(assignments.collect()), ended(old, &new.assignments)))
+        let (logs, ended_logs) = patch(&before.logs, &after.logs, |old, new| {
+            let old = old.map_or(&none, |old| &old.assignments);
+            let (assignments, ended) = patch(old, &new.assignments, whole);
+            (new.holding(assignments), ended)
         });
-        Self {
-            earlier,
-            parent: after.parent,
-            tenants: (before.tenants != after.tenants).then(|| after.tenants.clone()),
-            jobs: jobs.collect(),
-            ended_jobs: ended(&before.jobs, &after.jobs),
-            logs: logs.collect(),
-            ended_logs: ended(&before.logs, &after.logs),
-        }
+        let tenants = (before.tenants != after.tenants).then(|| after.tenants.clone());
+        Self { earlier, parent: after.parent, tenants, jobs, ended_jobs, logs, ended_logs }
+    }
+
+    /// The jobs that are new, or differ in any way.
+    pub(super) fn jobs(&self) -> impl Iterator<Item = JobId> {
+        self.jobs.keys().copied()
+    }
+
+    pub(super) fn ended_jobs(&self) -> &[JobId] {
+        &self.ended_jobs
     }
 
     /// Turns the plan before it into its own.
@@ -102,13 +99,22 @@ impl Ledger {
     }
 }
 
-fn changed<'a, K: Ord + Copy, V: PartialEq>(
-    before: &'a BTreeMap<K, V>,
-    after: &'a BTreeMap<K, V>,
-) -> impl Iterator<Item = (K, &'a V)> {
-    after.iter().filter(|(key, new)| before.get(key) != Some(new)).map(|(&key, new)| (key, new))
+/// What `describe` makes of each value that is new or has changed, and the keys that are gone.
+fn patch<K: Ord + Copy, V: PartialEq, D>(
+    before: &BTreeMap<K, V>,
+    after: &BTreeMap<K, V>,
+    describe: impl Fn(Option<&V>, &V) -> D,
+) -> (BTreeMap<K, D>, Vec<K>) {
+    let (mut changed, mut ended) = (Vec::new(), Vec::new());
+    for (key, old, new) in changes(before, after) {
+        match new {
+            Some(new) => changed.push((key, describe(old, new))),
+            None => ended.push(key),
+        }
+    }
+    (changed.into_iter().collect(), ended)
 }
 
-fn ended<K: Ord + Copy, V>(before: &BTreeMap<K, V>, after: &BTreeMap<K, V>) -> Vec<K> {
-    before.keys().filter(|key| !after.contains_key(key)).copied().collect()
+fn whole<V: Clone>(_: Option<&V>, new: &V) -> V {
+    new.clone()
 }

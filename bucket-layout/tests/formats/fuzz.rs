@@ -23,8 +23,8 @@ const UNCHECKSUMMED: u8 = 5;
 const ENVELOPE_BYTES: usize = 34;
 
 /// An index entry without its checksum, and with it.
-const FIELD_BYTES: usize = 88;
-const ENTRY_BYTES: usize = 104;
+const FIELD_BYTES: usize = 92;
+const ENTRY_BYTES: usize = 108;
 
 /// The reader's own log.
 const LOG: u64 = 9;

@@ -135,5 +135,5 @@ async fn after_any_changes_every_reader_finds_what_a_whole_copy_would_hold() {
             assert_eq!(found, afresh.slice(&whole, log, None).await.1);
         }
     }
-    assert!((3..60).contains(&bases.len()), "{} chains", bases.len());
+    assert!((2..60).contains(&bases.len()), "{} chains", bases.len());
 }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bucket_layout::job::Job;
 use bucket_layout::plan::{Assignment, Plan, Reason};
-use bucket_layout::{Digest, JobId, Ranges, Resources};
+use bucket_layout::{Digest, Ranges, Resources};
 
 use super::kind::{Classes, Kind};
 use super::level::level;
@@ -41,9 +41,7 @@ pub(super) fn deal<'a>(
     if plan.jobs.values().all(|planned| planned.pool.is_empty() || planned.pause.is_on()) {
         return;
     }
-    let templates = plan.jobs.iter().map(|(&id, planned)| (id, planned.job.templates.digest()));
-    let templates: BTreeMap<_, _> = templates.collect();
-    let placer = placer(plan, seats, &templates);
+    let placer = placer(plan, seats);
     let (has_no_room, has_no_taker) = Default::default();
     let cursor = if seats.len() > MIN_QUEUES { inputs.draw(seats.len()) } else { 0 };
     let mut dealer = Dealer { seats, placer, has_no_room, has_no_taker, cursor };
@@ -54,12 +52,13 @@ pub(super) fn deal<'a>(
     let mut serial = 0u64;
     for planned in jobs {
         let Some(class) = classes.get(&planned.job.id) else { continue };
+        let template = Some(planned.job.templates.digest());
         // The largest first: small tasks fit the gaps that large ones leave, but not the reverse.
         for group in planned.job.tasks.groups.iter().rev() {
             let mut undealt = &planned.pool & &group.positions.clone().into();
             let (kind, ask) = (
                 Kind { class, size: group.resources },
-                ask(&planned.job, group.resources, &templates),
+                ask(&planned.job, group.resources, template),
             );
             planned.pool -= &undealt;
             for (at, (count, reason)) in dealer.hands(kind, ask, undealt.len()) {
@@ -87,14 +86,13 @@ pub(super) fn deal<'a>(
     }
 }
 
-fn ask<'j>(job: &'j Job, size: Resources, templates: &BTreeMap<JobId, Digest>) -> Ask<'j> {
-    let template = templates.get(&job.id).copied();
+fn ask(job: &Job, size: Resources, template: Option<Digest>) -> Ask<'_> {
     Ask { size, template, tenant: &job.terms.tenant, tier: job.terms.tier }
 }
 
 /// Tells a placer what each seat holds, and what it has lately run. Whole queues count, as they do
 /// in [`Seat::crowded`], so that a task which is recalled is never placed straight back.
-fn placer(plan: &Plan, seats: &[Seat], templates: &BTreeMap<JobId, Digest>) -> Placer {
+fn placer(plan: &Plan, seats: &[Seat]) -> Placer {
     let mut placer = Placer::new(seats.iter().map(|seat| seat.capacity.minus(seat.strays)));
     for (at, seat) in seats.iter().enumerate() {
         for warmth in &seat.status.warm {
@@ -103,7 +101,7 @@ fn placer(plan: &Plan, seats: &[Seat], templates: &BTreeMap<JobId, Digest>) -> P
         }
         for &(job, size, tasks) in &seat.holds {
             let Some(planned) = plan.jobs.get(&job) else { continue };
-            placer.occupy(at, ask(&planned.job, size, templates), tasks as u32);
+            placer.occupy(at, ask(&planned.job, size, None), tasks as u32);
         }
     }
     placer

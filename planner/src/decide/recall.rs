@@ -15,7 +15,7 @@ const HUNGRY_BELOW: u64 = 2 * WAVE;
 
 /// Rebalancing a kind looks at every worker. A tick takes so many looks, and leaves the other
 /// kinds to later ones.
-const MAX_LOOKS_PER_TICK: usize = 50_000;
+const MAX_LOOKS_PER_TICK: usize = 20_000;
 
 /// A worker that is cordoned or draining gives back all that it has not started, and one that was
 /// restarted with less gives back what it can no longer run. One that is benched, cannot fetch a

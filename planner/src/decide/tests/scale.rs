@@ -200,6 +200,10 @@ fn a_large_cell_uploads_what_changed() {
             large.tick();
             large.cell.obey();
             report("no change", &median((0..5).map(|_| large.tick()).collect()));
+            large.submit(shape.sandboxes_per_job);
+            let one_more = large.tick();
+            report("one more job", &one_more);
+            large.cell.obey();
 
             let mut ticks = Vec::new();
             for _ in 0..TICKS {
@@ -214,7 +218,10 @@ fn a_large_cell_uploads_what_changed() {
             println!(
                 "  the slowest of those {TICKS}: {slowest:.1?}; their mean: {mean_bytes} bytes"
             );
-            assert!(largest.is_some() || mean_bytes < whole.bytes / 2);
+            assert!(
+                largest.is_some()
+                    || (one_more.bytes < whole.bytes / 10 && mean_bytes < whole.bytes / 2)
+            );
             wholes.push(whole.time());
         }
         if let [small, large] = wholes[..] {

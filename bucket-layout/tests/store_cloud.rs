@@ -236,3 +236,19 @@ async fn odd_foreign_keys_do_not_break_a_listing() {
         assert_eq!(keys, ["in/a", "in/z"].map(Key::new));
     }
 }
+
+#[tokio::test]
+async fn odd_foreign_keys_do_not_hide_a_buckets_cells() {
+    let entries = ["in//", "in/../", "in/a/", "in/z/"]
+        .map(|folder| format!("<CommonPrefixes><Prefix>{folder}</Prefix></CommonPrefixes>"));
+    let page = format!("<ListBucketResult>{}</ListBucketResult>", entries.concat());
+    let folders = open("s3://b", &answering(200, &page, 0)).unwrap().folders(&Key::new("in")).await;
+    assert_eq!(Vec::from_iter(folders.unwrap()), ["a", "z"]);
+}
+
+#[test]
+fn a_key_that_no_header_could_carry_is_refused() {
+    let mut env = answering(200, "", 0);
+    env.insert("AWS_ACCESS_KEY_ID".into(), "ｋｅｙ".into());
+    assert!(open("s3://b", &env).is_err_and(|error| error.to_string().contains("not ASCII")));
+}

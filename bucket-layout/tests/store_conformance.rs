@@ -114,6 +114,8 @@ async fn lists_in_key_order(store: &dyn Store) {
     assert_eq!(keys(store, "list/a").await, ["list/a/deep/x"]);
     assert_eq!(keys(store, "list/b").await, [""; 0]);
     assert_eq!(keys(store, "nothing/here").await, [""; 0]);
+    assert_eq!(Vec::from_iter(store.folders(&Key::new("list")).await.unwrap()), ["a"]);
+    assert!(store.folders(&Key::new("nothing")).await.unwrap().is_empty());
 
     let before = store.list(&Key::new("list")).await.unwrap();
     put(store, "list/b", "two").await;

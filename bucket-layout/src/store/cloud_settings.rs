@@ -24,6 +24,9 @@ use super::{Pace, Trouble};
 
 const INSTANCE_CREDENTIALS: &str = Variables::INSTANCE_CREDENTIALS;
 
+const SENT_IN_HEADERS: [&str; 4] =
+    ["AWS_ACCESS_KEY_ID", "AWS_SESSION_TOKEN", "AWS_SSE_KMS_KEY_ID", "GOOGLE_BEARER_TOKEN"];
+
 /// Each request costs money and tens of milliseconds.
 const PACE: Pace = Pace {
     poll: Duration::from_secs(1),
@@ -209,6 +212,10 @@ impl<'a> Env<'a> {
             if value.contains(char::is_control) && name != "GOOGLE_SERVICE_ACCOUNT_KEY" {
                 let cause = format!("{name} holds a line break or another control character");
                 return Err(Trouble::new(cause, "set it again, on one line"));
+            }
+            if !value.is_ascii() && SENT_IN_HEADERS.contains(&name) {
+                let cause = format!("{name} holds a character that is not ASCII");
+                return Err(Trouble::new(cause, "copy it again from where it was issued"));
             }
             settings.extend(name.to_ascii_lowercase().parse().ok().map(|key| (key, value)));
         }

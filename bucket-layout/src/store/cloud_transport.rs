@@ -72,9 +72,10 @@ impl Transport {
     async fn exchange(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let is_get = request.method() == "GET";
         let entry_tags = if has_parameter(&request, "list-type=") {
-            Some(("Contents", "Key"))
+            Some([("Contents", "Key", ""), ("CommonPrefixes", "Prefix", "/")])
         } else {
-            has_parameter(&request, "comp=list").then_some(("Blob", "Name"))
+            has_parameter(&request, "comp=list")
+                .then_some([("Blob", "Name", ""), ("BlobPrefix", "Name", "/")])
         };
         let response = self.0.execute(request).await.map_err(retry_if_reset)?;
         if is_get && entry_tags.is_none() && response.status().is_success() {
@@ -82,8 +83,8 @@ impl Transport {
         }
         let (head, body) = response.into_parts();
         let mut body = body.bytes().await?;
-        if let Some((entry, name)) = entry_tags {
-            body = without_odd_keys(&String::from_utf8_lossy(&body), entry, name).into();
+        for (entry, name, ending) in entry_tags.into_iter().flatten() {
+            body = without_odd_keys(&String::from_utf8_lossy(&body), entry, name, ending).into();
         }
         Ok(HttpResponse::from_parts(head, body.into()))
     }
@@ -104,9 +105,10 @@ fn has_parameter(request: &HttpRequest, start: &str) -> bool {
 
 /// Drops from a page of a listing the entries that Holdfast cannot have written. `object_store`
 /// would fail the whole page on `a//b`, and report a console's folder marker `a/` as the object `a`.
+/// Each name has this `ending`, which is `/` for folders.
 ///
 /// Text in XML has every `<` escaped, so a key cannot pose as a tag.
-fn without_odd_keys(page: &str, entry_tag: &str, name_tag: &str) -> String {
+fn without_odd_keys(page: &str, entry_tag: &str, name_tag: &str, ending: &str) -> String {
     let (open, close) = (format!("<{entry_tag}>"), format!("</{entry_tag}>"));
     let (open_name, close_name) = (format!("<{name_tag}>"), format!("</{name_tag}>"));
     let mut kept = String::with_capacity(page.len());
@@ -114,7 +116,7 @@ fn without_odd_keys(page: &str, entry_tag: &str, name_tag: &str) -> String {
         let (before, entry) = piece.split_at(piece.find(&open).unwrap_or(piece.len()));
         kept.push_str(before);
         // Control characters arrive as numeric references.
-        let name = between(entry, &open_name, &close_name);
+        let name = between(entry, &open_name, &close_name).and_then(|it| it.strip_suffix(ending));
         if name.is_some_and(|name| is_plain_key(name) && !name.contains("&#")) {
             kept.push_str(entry);
         }

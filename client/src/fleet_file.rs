@@ -59,7 +59,7 @@ impl Access {
         };
         let origin = self.origin.as_deref().unwrap_or_default();
         let mut made_up = credentials.resolve(&variables, env).map_err(|problem| {
-            let cause = format!("{origin}: {}", problem.cause);
+            let cause = format!("{}, for {origin}", problem.cause);
             StoreError::Unavailable { bucket: self.location.to_string(), cause, help: problem.help }
         })?;
         made_up.extend(self.settings.clone());

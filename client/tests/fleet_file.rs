@@ -79,10 +79,11 @@ fn a_region_that_lacks_its_credentials_never_falls_back_on_others() {
         assert!(error.contains("\nhelp: ") && !error.contains(SECRET), "{error}");
         error
     };
-    assert!(refusal(0, "AWS_ACCESS_KEY_ID=hunter2").contains("line 2): the environment has no"));
+    assert!(refusal(0, "AWS_ACCESS_KEY_ID=hunter2").contains("the environment has no credentials"));
     let usual = "AWS_ACCESS_KEY_ID=hunter2 AWS_SECRET_ACCESS_KEY=hunter2";
     assert!(
-        refusal(1, &format!("{usual} EU_KEY=hunter2")).contains("line 7): EU_SECRET is not set")
+        refusal(1, &format!("{usual} EU_KEY=hunter2"))
+            .contains("EU_SECRET is not set, for the region at ")
     );
     let keys = "aws_access_key_id = hunter2\naws_secret_access_key = hunter2";
     for (credentials, config, hint) in [

@@ -61,7 +61,7 @@ impl File<'_> {
             |what, help| place.error(format!("region {} has no `{what}`", key.get_ref()), help);
         let location =
             self.location(table.get("bucket").ok_or_else(|| missing("bucket", EXAMPLE))?)?;
-        let origin = Some(format!("region {} ({place})", key.get_ref()));
+        let origin = Some(format!("the region at {place}"));
 
         let Some(variables) = location.variables() else {
             return match table.keys().find(|key| key.get_ref() != "bucket") {

@@ -104,6 +104,19 @@ fn an_image_needs_no_command() {
 }
 
 #[test]
+fn the_command_line_replaces_the_cells_and_not_the_regions() {
+    let text = job("region = 'eu'\ncell = ['a', 'us/b']");
+    let allows = |cell: Option<&str>| {
+        let overrides =
+            Overrides { cell: cell.map(|it| it.parse().unwrap()), ..Overrides::default() };
+        let job = load(&text, &overrides);
+        ["eu/a", "eu/b", "us/a", "us/b"].map(|cell| job.bounds().allow(&cell.parse().unwrap()))
+    };
+    assert_eq!(allows(None), [true, false, false, false]);
+    assert_eq!(allows(Some("b")), [false, true, false, false]);
+}
+
+#[test]
 fn terms_hold_for_the_whole_job() {
     let terms = |lines| load(&job(lines), &Overrides::default()).terms().clone();
     assert_eq!(terms("network = 'none'"), Terms::default());

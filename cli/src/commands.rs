@@ -26,6 +26,7 @@ mod submit;
 mod template;
 mod tenant;
 mod wait;
+mod why;
 mod worker;
 mod workers;
 
@@ -64,6 +65,8 @@ pub(crate) enum Command {
     Jobs,
     /// Show what is desired beside what the workers report
     Status(status::Status),
+    /// Say why tasks wait, and why they went where they did
+    Why(why::Why),
     /// Build, list and remove what sandboxes boot
     #[command(subcommand)]
     Template(template::Template),
@@ -134,6 +137,7 @@ impl Command {
             Self::Cells => cells::run(globals).await,
             Self::Jobs => jobs::run(globals).await,
             Self::Status(command) => command.run(globals).await,
+            Self::Why(command) => command.run(globals).await,
             Self::Template(command) => command.run(globals).await,
             Self::Planner(command) => command.run(globals).await,
             Self::Worker(command) => command.run(globals).await,

@@ -105,7 +105,9 @@ impl Machine {
     fn offer(&self, state_dir: &Path) -> Result<Offer, Failure> {
         let disk = rustix::fs::statvfs(state_dir).map_err(|error| at(state_dir)(error.into()))?;
         let whole_disk = disk.f_blocks.saturating_mul(disk.f_frsize);
-        let offered_disk = Mebibytes::covering(whole_disk / 100 * OFFERED_DISK_PERCENT);
+        let offered_disk = Mebibytes::covering(
+            (whole_disk / 100 * OFFERED_DISK_PERCENT).next_multiple_of(1 << 30),
+        );
         let Resources { cpus, memory, .. } = self.capacity();
         let reservable = (f64::from(cpus.0) * self.cpu_overcommit.unwrap_or(1.0)) as u32;
         let disk = self.disk.unwrap_or(offered_disk);

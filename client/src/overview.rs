@@ -30,7 +30,7 @@ pub struct PortionView {
     /// What it last showed.
     pub progress: Progress,
     /// Its region is known to lack the job's blobs.
-    pub(crate) is_undelivered: bool,
+    pub is_undelivered: bool,
 }
 
 impl Overview {

@@ -158,6 +158,9 @@ impl CellView {
         if counts.contains_key(&Bar::Misfit(Misfit::Cache)) {
             text += &format!(", and {} of cache", Mebibytes::covering(job.cache_bytes));
         }
+        if counts.keys().any(|bar| matches!(bar, Bar::Misfit(Misfit::Secret(_)))) {
+            text += &format!(", and secrets of tenant {}", needs.tenant);
+        }
         let mut bars: Vec<_> = counts.into_iter().collect();
         bars.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
         Some(Refusal { needs: text, bars })

@@ -52,7 +52,7 @@ fn a_task_that_fits_no_worker_waits_and_status_says_why() {
         fleet
             .run("status wide")
             .text()
-            .contains("1 task needs 2 CPUs and 128 MiB, which no worker has")
+            .contains("1 task needs 2 CPUs, 128 MiB and 1 GiB of disk; 1 worker is too small")
     });
     fleet.run("health").exits(1).says("start a larger worker");
 

@@ -65,7 +65,10 @@ fn a_search_of_all_that_is_stored_finds_what_a_task_printed_but_not_its_secret()
     fleet.finish("job").exits(0);
     let masked = format!("{CONTROL} *** {}\n", SECRET.len());
     assert_eq!(column(&duckdb.read(&fleet, "results", "stderr"), "stderr"), [masked]);
-    fleet.run("status stranger").exits(0).says("grants the secret TOKEN to tenant default");
+    fleet
+        .run("status stranger")
+        .exits(0)
+        .says("secrets of tenant default; 1 worker lacks the secret TOKEN");
     assert!(!worker.log().contains(SECRET));
     worker.stop();
     let found = holders(&fleet.path("bucket"), CONTROL);

@@ -16,6 +16,7 @@ mod inbox;
 mod inputs;
 mod lease;
 mod narrate;
+mod observe;
 pub mod placement;
 mod read_logs;
 mod recover;

@@ -27,7 +27,7 @@ use tokio::time::{Instant, sleep};
 use crate::audit::audit_alone;
 use crate::inputs::verdict_log;
 use crate::lease::{Lease, LeaseError, first_head};
-use crate::tick::write_plan;
+use crate::write_plan::write_plan;
 use crate::{Cell, inbox};
 use logs::Survey;
 

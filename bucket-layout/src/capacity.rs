@@ -27,7 +27,7 @@ pub struct Capacity {
     pub trouble: Option<String>,
     /// Workers that take work.
     pub workers: u64,
-    /// Those of them that hold none.
+    /// Those of them that run nothing, and hold no tasks but paused ones.
     pub idle_workers: u64,
     /// Workers that are silent, stopped, benched, cordoned or draining.
     pub unavailable_workers: u64,

@@ -84,7 +84,7 @@ impl Globals {
         let help = match &names[..] {
             [] => "pass --fleet with a file that lists it".to_owned(),
             _ => {
-                format!("pass `--cell REGION/{}`; the regions are {}", self.cell, names.join(", "))
+                format!("pass `--cell REGION/CELL`; the regions are {}", names.join(", "))
             }
         };
         match (regions, wanted) {

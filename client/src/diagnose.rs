@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use bucket_layout::capacity::Capacity;
 use bucket_layout::head::Holder;
 use bucket_layout::job::Job;
-use bucket_layout::plan::{PlannedJob, Standing};
+use bucket_layout::plan::Standing;
 use bucket_layout::report::{Status, Trouble};
-use bucket_layout::{JobId, LogId, Resources};
+use bucket_layout::{JobId, LogId, Ranges, Resources};
 use serde::Serialize;
 
 use crate::CellView;
@@ -40,7 +40,7 @@ impl CellView {
             stuck.or(self.of_planner()).into_iter().chain(self.of_brake()).collect();
         let logs: BTreeSet<_> = self.plan.logs.keys().chain(self.statuses.keys()).collect();
         findings.extend(logs.into_iter().flat_map(|&log| self.of_worker(log)));
-        findings.extend(self.plan.jobs.values().flat_map(|job| self.of_backlog(job)));
+        findings.extend(self.plan.jobs.values().flat_map(|it| self.of_undealt(&it.job, &it.pool)));
         for finding in
             findings.iter_mut().filter(|it| it.kind == "rejected_plan" && self.damage.is_some())
         {
@@ -56,9 +56,12 @@ impl CellView {
         let Some(planned) = self.plan.jobs.get(&job.id) else {
             let lacks_only_workers = self.live_head().is_some() && !self.has_live_worker();
             findings.extend(lacks_only_workers.then(|| self.no_worker()));
+            if self.has_live_worker() {
+                findings.extend(self.of_undealt(job, &job.positions));
+            }
             return findings;
         };
-        findings.extend(self.of_backlog(planned));
+        findings.extend(self.of_undealt(job, &planned.pool));
         if planned.pause.is_on() && !planned.cancelled {
             findings.push(finding(
                 "paused",
@@ -206,15 +209,15 @@ impl CellView {
         findings
     }
 
-    fn of_backlog(&self, planned: &PlannedJob) -> Vec<Finding> {
-        let stalled = planned.job.tasks.groups.iter().filter_map(|group| {
+    fn of_undealt(&self, job: &Job, tasks: &Ranges) -> Vec<Finding> {
+        let stalled = job.tasks.groups.iter().filter_map(|group| {
             let waiting =
-                Some((&planned.pool & &group.positions.clone().into()).len()).filter(|&n| n > 0)?;
+                Some((tasks & &group.positions.clone().into()).len()).filter(|&n| n > 0)?;
             if !self.has_live_worker() {
                 return self.live_head().map(|_| self.no_worker());
             }
-            let (lack, remedy) = self.lack(&planned.job, group.resources, waiting)?;
-            Some(finding("stalled_backlog", format!("{} waits: {lack}", planned.job.name), remedy))
+            let (lack, remedy) = self.lack(job, group.resources, waiting)?;
+            Some(finding("stalled_backlog", format!("{} waits: {lack}", job.name), remedy))
         });
         let mut stalled: Vec<_> = stalled.collect();
         stalled.dedup();

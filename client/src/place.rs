@@ -39,10 +39,13 @@ impl Fleet {
             Ok(vec![portion(region.site(), cell, demand.positions(), demand.max_parallel)])
         };
         let region = self.first_within(bounds)?;
-        // A cell that the user has named gets the work whatever its state.
+        // A cell that the user has named gets the work whatever its state. But a move is hard to undo.
         if let [named] = &bounds.cells[..]
             && self.names().filter(|&name| bounds.allow_region(name)).count() == 1
         {
+            if matches!(occasion, Occasion::Move(_)) {
+                self.check_destination(demand, &region.address(&named.cell)).await?;
+            }
             return whole(region, named.cell.clone());
         }
 
@@ -64,6 +67,24 @@ impl Fleet {
             }
             _ => Err(self.refusal(demand, bounds, &cells, occasion)),
         }
+    }
+
+    /// Refuses a cell that does not exist, or whose workers are known not to fit.
+    async fn check_destination(&self, demand: &Demand, to: &CellAddress) -> Result<(), Error> {
+        let cells = self.cells().await?;
+        let Some(listing) = cells.iter().find(|it| it.address == *to) else {
+            let names: Vec<_> = cells.iter().map(|it| it.address.to_string()).collect();
+            let help =
+                suggest(&to.to_string(), &names, "see `holdfast cells`, or start its planner");
+            return Err(Error::Input(format!("no cell `{to}`\nhelp: {help}")));
+        };
+        let known = listing.capacity.as_ref().filter(|it| it.workers > 0 && it.offers_complete);
+        if listing.health == Health::Healthy && known.is_some_and(|it| demand.misfit(it).is_some())
+        {
+            let help = "name another with --to, or first start a worker there that fits";
+            return Err(Error::Input(format!("cell {}\nhelp: {help}", reason(listing, demand))));
+        }
+        Ok(())
     }
 
     /// The first region that answers, among those in which a job may run.

@@ -95,11 +95,17 @@ impl fmt::Display for Refusal {
 impl CellView {
     /// Where those of a job's tasks are that have no result, as far as the plan and the statuses say.
     pub fn explain(&self, job: &Job, tasks: &Ranges) -> Vec<Explanation> {
-        let mut all = Vec::new();
+        let mut all: Vec<Explanation> = Vec::new();
         let mut tell = |state, tasks: u64, placed: Option<(&WorkerName, String)>, waits_because| {
             let (worker, placed_because) = placed.map(|(name, why)| (name.clone(), why)).unzip();
             let it = Explanation { state, tasks, worker, placed_because, waits_because };
-            all.extend((tasks > 0).then_some(it));
+            // A worker's assignments come one after another, and may be many.
+            let mut same_worker =
+                all.iter_mut().rev().take_while(|other| other.worker == it.worker);
+            match same_worker.find(|other| Explanation { tasks, ..(*other).clone() } == it) {
+                Some(alike) => alike.tasks += tasks,
+                None => all.extend((tasks > 0).then_some(it)),
+            }
         };
         let Some(planned) = self.plan.jobs.get(&job.id) else {
             let cause = Some("no planner has admitted the job yet".to_owned());

@@ -31,8 +31,9 @@ pub(crate) fn snapshot(cell: &CellName, generation: u64, plan: &Plan, inputs: &I
         capacity.running_tasks += status.running.len() as u64;
         if log.standing == Standing::Live && inputs.is_responsive(id) && inputs.is_open(id, log) {
             available.push(&**status);
-            capacity.idle_workers +=
-                u64::from(log.assignments.is_empty() && status.running.is_empty());
+            let is_paused = |job| plan.jobs.get(job).is_some_and(|planned| planned.pause.is_on());
+            let has_no_queue = log.assignments.values().all(|it| is_paused(&it.job));
+            capacity.idle_workers += u64::from(has_no_queue && status.running.is_empty());
         }
     }
     capacity.workers = available.len() as u64;

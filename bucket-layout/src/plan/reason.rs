@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "u8", into = "u8")]
 pub struct Reason {
-    /// No worker had room, and this one's queue was among the shortest.
+    /// Some of the tasks that were dealt together found no room, and were levelled over queues.
     pub is_queued: bool,
     /// It was in use already, so emptier ones stay so.
     pub is_packed: bool,
@@ -39,7 +39,10 @@ impl From<Reason> for u8 {
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let reasons = [
-            (self.is_queued, "the cell was full and its queue was among the shortest"),
+            (
+                self.is_queued,
+                "not all the tasks could start at once, and this was its share by size and queue",
+            ),
             (self.is_packed, "it had room and was in use already"),
             (!self.is_queued && !self.is_packed, "it was idle"),
             (self.is_warm, "it held the template warm"),

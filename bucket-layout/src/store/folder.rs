@@ -244,7 +244,10 @@ fn check_root(root: &Path) -> Result<(), Trouble> {
         Err(error) if error.kind() == ErrorKind::NotFound => "the folder does not exist".to_owned(),
         Err(error) => error.to_string(),
     };
-    Err(Trouble::new(cause, "check --bucket or HOLDFAST_BUCKET, and that its disk is mounted"))
+    Err(Trouble::new(
+        cause,
+        "check --bucket, HOLDFAST_BUCKET or the fleet file, and that its disk is mounted",
+    ))
 }
 
 fn explain(path: &Path, error: &io::Error) -> Trouble {

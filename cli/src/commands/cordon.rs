@@ -1,7 +1,7 @@
 //! `holdfast cordon` and `holdfast uncordon`.
 
 use bucket_layout::WorkerName;
-use client::CellWatcher;
+use client::{CellWatcher, WorkerState};
 use serde_json::json;
 
 use crate::connect::Globals;
@@ -30,6 +30,15 @@ impl Cordon {
                 true => output::line(format_args!(
                     "cordoned {name}: it gives back its queue, and what runs there runs on"
                 )),
+                false
+                    if view
+                        .worker_named(name)
+                        .is_ok_and(|it| it.state == WorkerState::Draining) =>
+                {
+                    output::line(format_args!(
+                        "{name} has no cordon, but is draining; that cannot be undone"
+                    ))
+                }
                 false => output::line(format_args!("{name} may be given work")),
             }?;
         }

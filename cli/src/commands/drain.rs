@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use bucket_layout::head::Timing;
 use bucket_layout::request::Request;
-use bucket_layout::{CellName, LogId, WorkerName};
-use client::{CellWatcher, Client, WorkerState};
+use bucket_layout::{CellName, LogId, WorkerName, keys};
+use client::{CellWatcher, Client, WorkerState, WorkerView};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
@@ -37,11 +37,23 @@ impl Drain {
         let view = watcher.look().await?;
         let mut leaving = BTreeMap::new();
         for name in &self.workers {
-            leaving.insert(view.worker_named(name)?.log, (name, false));
+            match view.worker_named(name) {
+                Ok(worker) => _ = leaving.insert(worker.log, (name, is_down(worker))),
+                // A name's claim outlasts its worker.
+                Err(_) if client.bucket.has(&keys::name_claim(cell, name)).await? => {
+                    tell(globals, name, "gone", format!("{name} is no longer in cell {cell}"))?
+                }
+                Err(unknown) => return Err(unknown.into()),
+            }
         }
-        for (&log, (name, _)) in &leaving {
+        for (&log, &(name, is_down)) in &leaving {
             client.post(cell, &Request::Drain(log, self.deadline)).await?;
             output::note(format_args!("draining {name}; its tasks have {}", span(self.deadline)));
+            if is_down {
+                tracing::warn!(
+                    "{name} is not running; unless it is started again, it will be declared lost"
+                );
+            }
         }
         if view.live_head().is_none() {
             tracing::warn!("cell {cell} has no live planner; the drain begins when it has one");
@@ -58,13 +70,13 @@ impl Drain {
         let lost_after = view.head.map_or(Timing::DEFAULT_LOST_AFTER, |it| it.timing.lost_after);
         let waiting = until_gone(globals, &client, &mut watcher, &mut leaving);
         match timeout(self.deadline + 2 * lost_after, waiting).await {
-            Ok(gone) => gone.map(|()| Exit::Done),
+            Ok(gone) => gone,
             Err(_) => Err(still_there(cell, &leaving)),
         }
     }
 }
 
-/// Each worker's name, and whether it was seen to be lost.
+/// Each worker's name, and whether it was [down](is_down) when last seen.
 type Leaving<'a> = BTreeMap<LogId, (&'a WorkerName, bool)>;
 
 async fn until_gone(
@@ -72,28 +84,45 @@ async fn until_gone(
     client: &Client,
     watcher: &mut CellWatcher,
     leaving: &mut Leaving<'_>,
-) -> Result<(), Failure> {
+) -> Outcome {
+    let mut exit = Exit::Done;
     while !leaving.is_empty() {
         sleep(client.surroundings.jitter(client.bucket.pace().poll)).await;
         let Some(view) = watcher.look().await.ok().filter(|view| view.damage.is_none()) else {
             continue;
         };
         for (&log, (_, is_lost)) in leaving.iter_mut() {
-            let state = view.worker(log).map(|worker| worker.state);
-            *is_lost = state.map_or(*is_lost, |it| {
-                matches!(it, WorkerState::Lost | WorkerState::Held | WorkerState::Silent)
-            });
+            *is_lost = view.worker(log).map_or(*is_lost, is_down);
         }
         for (_, (name, is_lost)) in leaving.extract_if(.., |&log, _| view.worker(log).is_none()) {
-            let state = if is_lost { "lost" } else { "left" };
-            match is_lost {
-                _ if globals.json => output::json(&json!({ "worker": name, "state": state })),
-                true => output::line(format_args!("{name} was lost; its tasks run elsewhere")),
-                false => output::line(format_args!("{name} has left cell {}", view.name)),
-            }?;
+            if is_lost {
+                exit = Exit::No;
+                let text = "was lost: its tasks run elsewhere, and it may have left VMs behind";
+                tell(globals, name, "lost", format!("{name} {text}"))?;
+            } else {
+                tell(globals, name, "left", format!("{name} has left cell {}", view.name))?;
+            }
         }
     }
-    Ok(())
+    Ok(exit)
+}
+
+/// Whether its daemon is away, other than at the end of its drain.
+fn is_down(worker: WorkerView) -> bool {
+    match worker.state {
+        WorkerState::Stopped => {
+            worker.status.is_none_or(|it| !it.draining || !it.running.is_empty())
+        }
+        state => matches!(state, WorkerState::Lost | WorkerState::Held | WorkerState::Silent),
+    }
+}
+
+fn tell(globals: &Globals, name: &WorkerName, state: &str, text: String) -> Result<(), Failure> {
+    if globals.json {
+        output::json(&json!({ "worker": name, "state": state }))
+    } else {
+        output::line(text)
+    }
 }
 
 fn still_there(cell: &CellName, leaving: &Leaving) -> Failure {
@@ -108,6 +137,6 @@ fn still_there(cell: &CellName, leaving: &Leaving) -> Failure {
 }
 
 fn deadline(text: &str) -> Result<Duration, String> {
-    let time = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    (time <= MAX_DEADLINE).then_some(time).ok_or_else(|| "it must be at most 365d".to_owned())
+    let time = humantime::parse_duration(text).ok().filter(|&time| time <= MAX_DEADLINE);
+    time.ok_or_else(|| "write a duration of up to 365d with its unit, such as 90s or 5m".to_owned())
 }

@@ -1,6 +1,6 @@
 //! `holdfast move`.
 
-use bucket_layout::job::Job;
+use bucket_layout::job::{Job, Stage};
 use bucket_layout::{CellAddress, JobName};
 use client::{Fleet, Outage, Region};
 use planner::HandOverError;
@@ -32,6 +32,9 @@ impl Move {
         let (fleet, name) = (globals.fleet().await?, &self.job);
         let planned = fleet.plan_move(name, &self.from, self.to.clone()).await?;
         if let Some(new_name) = self.new_job {
+            if planned.record().stage == Stage::Cancelled {
+                tracing::warn!("{name} was cancelled; {new_name} runs those tasks all the same");
+            }
             return submit(globals, &fleet, &planned.draft_instead(new_name).await?).await;
         } else if let Some(outage) = planned.outage() {
             return Err(self.refusal(&fleet, &planned, &outage).await);
@@ -57,6 +60,16 @@ impl Move {
             );
             return Err(Failure::new(Exit::No, text));
         };
+        let mut cells = portions.iter().map(|it| fleet.address(&it.site, &it.cell));
+        if let Some(to) = &self.to
+            && let Some(other) = cells.next_back().filter(|cell| !to.covers(cell))
+        {
+            let text = format!(
+                "the tasks of {name} in cell {from} were already moved, to cell {other}\n\
+                 help: if that is dead too, run `holdfast move {name} --from {other} --to {to}`"
+            );
+            return Err(Failure::new(Exit::No, text));
+        }
         let shares = CellShare::of(
             portions.iter().map(|it| (fleet.address(&it.site, &it.cell), it.positions.len())),
         );

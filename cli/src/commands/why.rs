@@ -44,7 +44,10 @@ impl Why {
                 output::line(harmless(&line.in_words(seen.portions.len() > 1)))?;
             }
         }
-        if seen.is_complete() && !is_explained {
+        let lacks_an_answer = task.is_none() || !is_explained;
+        if let Some(&outage) = seen.outages().first().filter(|_| lacks_an_answer) {
+            return Err(outage.clone().into());
+        } else if seen.is_complete() && !is_explained {
             output::note(format_args!(
                 "{job} is over: {}\nhelp: `holdfast why {job} TASK` says where one ran, and why",
                 seen.tally()

@@ -1,5 +1,7 @@
 use bucket_layout::capacity::{Amount, Capacity};
+use bucket_layout::job::{Outcome, Pause};
 use bucket_layout::report::Warmth;
+use bucket_layout::request::Request;
 use bucket_layout::{Digest, Terms};
 
 use crate::decide::tests::cell::{Cell, LOST_AFTER, cpus};
@@ -58,4 +60,16 @@ fn a_cell_whose_brake_holds_is_not_healthy() {
     cell.after(LOST_AFTER);
     let it = snapshot(&mut cell);
     assert_eq!((it.healthy, it.workers, it.unavailable_workers), (false, 1, 2));
+}
+
+#[test]
+fn a_paused_job_wants_no_worker_once_its_running_tasks_have_ended() {
+    let mut cell = Cell::of(&[1, 1]);
+    let job = cell.submit(20);
+    cell.settle();
+    cell.inbox.push(Request::Pause(job, Pause::default().turned(true)));
+    assert_eq!(snapshot(&mut cell).wanted_workers, 2);
+    cell.workers.iter_mut().for_each(|worker| worker.end(Outcome::Succeeded, |_| true));
+    let it = snapshot(&mut cell);
+    assert_eq!((it.wanted_workers, it.idle_workers, it.backlog_tasks), (0, 2, 18));
 }

@@ -18,6 +18,7 @@ use bucket_layout::template::{Defaults, Kernel, Template};
 use bucket_layout::{Arch, Bucket, CellName, Resources, Surroundings, Task, Terms, keys};
 use clap::Parser;
 use client::{Client, Draft, Fleet, Source};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use worker_daemon::{Config, LocalDisk, Worker};
@@ -86,7 +87,7 @@ async fn main() -> Result<(), Failure> {
     planner.args(["--plan", &minio.url()]).env_clear().envs(&env);
     let planner = planner.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
     let (of_workers, requests) = connect(&minio.url(), &env).await?;
-    let starts = load.start_workers(&of_workers, folder.path()).await?;
+    let (mut workers, starts) = load.start_workers(&of_workers, folder.path()).await?;
     while user.bucket.capacity(&cell()).await?.is_none_or(|it| it.workers < load.workers.into()) {
         sleep(LOOK_EVERY).await;
     }
@@ -98,6 +99,7 @@ async fn main() -> Result<(), Failure> {
         waits.push(load.until_finished(&user, job).await?);
     }
     let (time, own_cpu) = (began.elapsed(), planning::own_cpu()?);
+    workers.shutdown().await;
     let bill: Bill = serde_json::from_slice(&planner.wait_with_output()?.stdout)?;
 
     let tasks = f64::from(load.jobs) * f64::from(load.tasks);
@@ -146,13 +148,13 @@ async fn publish_template(client: &Client, folder: &Path) -> Result<(), Failure>
 }
 
 impl Load {
-    /// Returns the count of the tasks that they start.
+    /// Returns them, and the count of the tasks that they start.
     async fn start_workers(
         &self,
         client: &Client,
         folder: &Path,
-    ) -> Result<Arc<AtomicU64>, Failure> {
-        let starts = Arc::<AtomicU64>::default();
+    ) -> Result<(JoinSet<()>, Arc<AtomicU64>), Failure> {
+        let (mut workers, starts) = (JoinSet::new(), Arc::<AtomicU64>::default());
         for name in (0..self.workers).map(|number| format!("w{number}")) {
             let disk = LocalDisk::lock(&folder.join(&name))?.ok_or("a new folder is locked")?;
             let surroundings = Surroundings::real();
@@ -170,7 +172,7 @@ impl Load {
             };
             let (bucket, disk, sandboxes) = (client.bucket.clone(), Arc::new(disk), Arc::new(vms));
             let worker = Worker { config, bucket, disk, sandboxes, surroundings };
-            tokio::spawn(async move {
+            workers.spawn(async move {
                 if let Err(error) = worker_daemon::run(worker, CancellationToken::new()).await {
                     tracing::error!("{name} gave up: {error}");
                 }
@@ -178,7 +180,7 @@ impl Load {
             // Machines do not boot in the same instant, and each probes the store.
             sleep(Duration::from_millis(20)).await;
         }
-        Ok(starts)
+        Ok((workers, starts))
     }
 
     async fn submit(&self, client: &Client) -> Result<Vec<Job>, Failure> {
@@ -196,7 +198,13 @@ impl Load {
             let (name, source) =
                 (format!("job-{number}").parse()?, Source::Template("simulated".parse()?));
             let draft = Draft::new(name, source, Terms::default(), tasks)?;
-            Ok::<_, Failure>(Fleet::from(client.clone()).submit(&draft).await?.record.job)
+            loop {
+                // A submit can be repeated, and this machine may be too busy to answer in time.
+                match Fleet::from(client.clone()).submit(&draft).await {
+                    Err(client::Error::Bucket(error)) => tracing::warn!("{}", error.cause()),
+                    submitted => return Ok::<_, Failure>(submitted?.record.job),
+                }
+            }
         };
         futures::future::try_join_all((0..self.jobs).map(submit)).await
     }

@@ -1,6 +1,6 @@
 //! Where tasks go, why they wait, and workers that are set aside or leave.
 
-use holdfast_end_to_end::{Fleet, GATE, eventually};
+use holdfast_end_to_end::{Fleet, GATE, Signal, eventually};
 use serde_json::{Value, json};
 
 use crate::column;
@@ -48,6 +48,7 @@ fn a_job_waits_for_a_worker_that_suits_it_and_says_why() {
     fleet.finish("job").exits(0);
     assert_eq!(column(&fleet.results("job"), "worker"), ["right"; 3]);
 
+    fleet.run("cordon little no-disk").exits(0);
     fleet.job("next", 1, "true");
     fleet.run("run next.toml").exits(0);
     fleet.run("why next 0").exits(0).says("right").says("it held the template warm");
@@ -85,4 +86,16 @@ fn a_drain_in_the_middle_of_a_job_loses_no_task() {
     assert_eq!(fleet.starts("job").len(), 7);
     fleet.run("results job --all-attempts").exits(0).says("its worker was drained");
     assert!(!planner.log().contains("is lost"), "{}", planner.log());
+}
+
+#[test]
+fn a_drain_of_a_worker_that_is_not_running_is_no_success() {
+    let fleet = Fleet::on_folder();
+    let (_planner, worker) = (fleet.start("planner --lost-after 8s"), fleet.worker("a", 1));
+    fleet.await_workers(1);
+    worker.signal(Signal::TERM);
+    worker.finish().exits(0);
+    fleet.run("drain a").exits(1).says("a is not running").says("a was lost");
+    fleet.run("drain a").exits(0).says("no longer in cell");
+    fleet.run("drain nobody").exits(2);
 }

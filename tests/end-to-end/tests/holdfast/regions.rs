@@ -129,8 +129,10 @@ fn a_dead_cells_tasks_move_to_a_cell_that_has_finished_its_own_share() {
     });
     let wait = fleet.start("wait job");
 
+    fleet.run("move job --from b --to typo").exits(2).says("no cell `typo`");
     fleet.run("move job --from b").exits(0).says("moved 2 tasks of job from cell b to cell a");
     fleet.run("move job --from b").exits(0).says("moved 2 tasks");
+    fleet.run("move job --from b --to c").exits(1).says("already moved, to cell a");
     let _back = start_cell(&fleet, "b");
     fleet.finish("job").exits(0);
     wait.finish().exits(0).says("6 succeeded");
@@ -150,7 +152,7 @@ fn a_split_job_is_paused_cancelled_and_retried_as_one_and_a_stale_cell_gets_noth
     fleet.build_template("busybox", &[]).exits(0);
     fleet.job("job", 4, GATE);
     fleet.run("submit job.toml").exits(4).says("no healthy cell");
-    fleet.run("planner").exits(2).says("--cell REGION/default");
+    fleet.run("planner").exits(2).says("--cell REGION/CELL");
     let (_east, [_worker, planner]) = (start_cell(&fleet, "east/a"), start_cell(&fleet, "west/a"));
     await_cells(&fleet, 2);
     fleet.run("health").exits(0).says("cell east/a is healthy").says("cell west/a is healthy");

@@ -17,7 +17,7 @@ use bucket_layout::store::Location;
 use bucket_layout::template::{Defaults, Kernel, Template};
 use bucket_layout::{Arch, Bucket, CellName, Resources, Surroundings, Task, Terms, keys};
 use clap::Parser;
-use client::{Client, Draft, Fleet, Source};
+use client::{Client, Draft, Error, Fleet, Source};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -197,11 +197,14 @@ impl Load {
                 (0..self.tasks.into()).map(|index| Ok((task(index), Resources::new(1, 1024))));
             let (name, source) =
                 (format!("job-{number}").parse()?, Source::Template("simulated".parse()?));
-            let draft = Draft::new(name, source, Terms::default(), tasks)?;
+            let mut draft = Draft::new(name, source, Terms::default(), tasks)?;
+            draft.bounds.cells.push(cell().as_str().parse()?);
             loop {
                 // A submit can be repeated, and this machine may be too busy to answer in time.
                 match Fleet::from(client.clone()).submit(&draft).await {
-                    Err(client::Error::Bucket(error)) => tracing::warn!("{}", error.cause()),
+                    Err(error @ (Error::Bucket(_) | Error::Outage(_) | Error::Contended(_))) => {
+                        tracing::warn!("{}", error.to_string().lines().next().unwrap_or_default())
+                    }
                     submitted => return Ok::<_, Failure>(submitted?.record.job),
                 }
             }

@@ -15,6 +15,9 @@ const MAGIC: &[u8; 8] = b"HOLDFAST";
 const PREAMBLE_BYTES: usize = 18;
 const CHECKSUM_BYTES: usize = 16;
 
+/// All that comes before the body. It differs whenever that does.
+pub(crate) const HEADER_BYTES: usize = PREAMBLE_BYTES + CHECKSUM_BYTES;
+
 /// No record nests half this deep; an unknown field that does would exhaust the stack.
 const MAX_DEPTH: usize = 32;
 

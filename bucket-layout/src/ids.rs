@@ -119,12 +119,16 @@ id!(
     EventId, 16
 );
 id!(
-    /// One VM: an attempt at a task, or a long-lived sandbox from a wake to a hibernation.
+    /// One VM: an attempt at a task, an instance, or a long-lived sandbox from a wake to a hibernation.
     SandboxId, 16
 );
 id!(
     /// A long-lived sandbox, wherever it is and whether or not it runs.
     ResidentId, 16
+);
+id!(
+    /// A service, from its first deployment until it is removed.
+    ServiceId, 16
 );
 id!(
     /// A key that signs tokens or encrypts checkpoints. It follows from the key.

@@ -7,6 +7,7 @@ pub mod access;
 pub mod config;
 pub mod reports;
 pub mod residents;
+pub mod services;
 
 use std::fmt;
 

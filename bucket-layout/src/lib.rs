@@ -9,6 +9,7 @@ pub mod config;
 pub mod cordon;
 mod disk;
 mod envelope;
+mod followed;
 pub mod head;
 mod ids;
 pub mod job;
@@ -29,6 +30,7 @@ mod release;
 pub mod report;
 pub mod request;
 pub mod resident;
+pub mod service;
 pub mod signers;
 pub mod store;
 mod surroundings;
@@ -46,13 +48,14 @@ pub use blob::{Blob, DownloadError};
 pub use bucket::{Bucket, BucketError, Versioned};
 pub use disk::{Disk, LocalDisk};
 pub use envelope::{Flaw, Record};
+pub use followed::{Followed, next_serial};
 pub use ids::{
     AssignmentId, CopyId, Digest, EventId, FleetId, InvalidId, JobId, KeyId, LogId, ResidentId,
-    SandboxId, TermId, WriteId,
+    SandboxId, ServiceId, TermId, WriteId,
 };
 pub use names::{
-    CellName, InvalidName, JobName, NamespaceName, NodeName, RegionName, SandboxName, TemplateName,
-    TenantName, WorkerName,
+    CellName, InvalidName, JobName, NamespaceName, NodeName, RegionName, SandboxName, ServiceName,
+    TemplateName, TenantName, WorkerName,
 };
 pub use ranges::Ranges;
 pub use rate_limit::RateLimit;
@@ -64,4 +67,4 @@ pub use task::{MAX_TASK_BYTES, MAX_TASKS, Task};
 pub use terms::Terms;
 pub use traits::{Arch, InvalidTrait, Label, Labels, MAX_LABELS, Tier};
 pub use units::{Cpus, InvalidAmount, Mebibytes, Resources, Size};
-pub use vital::Vital;
+pub use vital::{Served, Vital};

@@ -90,6 +90,10 @@ name!(
     SandboxName, "sandbox"
 );
 name!(
+    /// Names a service within a cell.
+    ServiceName, "service"
+);
+name!(
     /// Names a template within a bucket.
     TemplateName, "template"
 );

@@ -28,7 +28,7 @@ pub struct Offer {
 }
 
 /// What each of a job's tasks needs of a worker, besides room.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Needs {
     /// That of its templates.
     pub arch: Arch,

@@ -160,6 +160,12 @@ impl Status {
         all.filter(|it| it.description.state == crate::resident::State::Running).count() as u64
     }
 
+    /// How many VMs its services have.
+    pub fn instances(&self) -> u64 {
+        let all = self.hosting.iter().flat_map(|it| it.services.values());
+        all.map(|it| u64::from(it.instances)).sum()
+    }
+
     /// Whether it has no VM.
     pub fn is_idle(&self) -> bool {
         self.running.is_empty() && self.used() == Resources::default()

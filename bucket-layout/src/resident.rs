@@ -39,6 +39,12 @@ pub const MAX_PER_WORKER: usize = 10_000;
 /// A sandbox's variables are in every plan, so they are kept short.
 pub const MAX_ENV_BYTES: usize = 32 << 10;
 
+/// Why one has ended, when its user asked for that.
+pub const DESTROYED: &str = "it was destroyed";
+
+/// Why one has ended, when nobody did.
+pub const EXPIRED: &str = "its time was up";
+
 /// What a VM is, whoever's it becomes.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shape {

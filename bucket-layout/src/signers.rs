@@ -32,6 +32,9 @@ pub struct Signer {
     pub added_at: Timestamp,
     /// It stays listed, so that its owner does not add it again.
     pub is_revoked: bool,
+    /// It is a gateway's, and its tokens allow only requests to services.
+    #[serde(default)]
+    pub is_gateway: bool,
 }
 
 impl Signer {

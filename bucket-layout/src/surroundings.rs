@@ -83,6 +83,11 @@ impl Surroundings {
         Id::from(self.draw(|random| random.random()))
     }
 
+    /// Draws a key.
+    pub fn key(&self) -> [u8; 32] {
+        self.draw(|random| random.random())
+    }
+
     /// Between three quarters of `longest` and all of it, so that loops drift apart.
     pub fn jitter(&self, longest: Duration) -> Duration {
         longest.mul_f64(self.draw(|random| random.random_range(0.75..=1.0)))

@@ -7,6 +7,7 @@
 
 mod census;
 mod residents;
+mod services;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

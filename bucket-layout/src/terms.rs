@@ -27,3 +27,11 @@ pub struct Terms {
     /// Whom its sandboxes would rather not share a worker with.
     pub tier: Option<Tier>,
 }
+
+impl Terms {
+    /// Output is searched for the value of each.
+    pub const MAX_SECRETS: usize = 64;
+
+    /// A worker polls each, and a guest holds each in its RAM.
+    pub const MAX_NAMESPACES: usize = 16;
+}

@@ -63,4 +63,43 @@ pub enum Vital<'a> {
     EventsGiven(usize),
     /// A batch was posted to a webhook, which acknowledged it or did not.
     Posted(bool),
+    /// A gateway has begun its answer to a request, after so long.
+    Request(Served, Duration),
+    /// How a gateway stands.
+    Gateway {
+        /// How many it can route to.
+        services: u64,
+        /// Those of its roster that answer.
+        workers_up: u64,
+        /// The others.
+        workers_down: u64,
+        /// Of its clients.
+        connections: u64,
+    },
+}
+
+/// What a gateway made of a request.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Served {
+    /// The service answered, with whatever status.
+    Warm,
+    /// It did so after a wait for its start.
+    Cold,
+    /// It did not answer.
+    Failed,
+    /// There was no place for the request.
+    Refused,
+    /// The request is malformed, or is no service's.
+    Unrouted,
+}
+
+impl Served {
+    /// All of them.
+    pub const ALL: [Self; 5] =
+        [Self::Warm, Self::Cold, Self::Failed, Self::Refused, Self::Unrouted];
+
+    /// As in a label.
+    pub fn as_str(self) -> &'static str {
+        ["warm", "cold", "failed", "refused", "unrouted"][self as usize]
+    }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bucket_layout::resident::Door;
-use bucket_layout::{Surroundings, WriteId};
+use bucket_layout::{Digest, Surroundings};
 use sandbox::Key;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
@@ -25,6 +25,9 @@ const OWN_KEY: &str = "checkpoint-key";
 
 /// As in `openssl rand -hex 16`. A shorter one could be guessed from a checkpoint.
 const MIN_KEY_BYTES: usize = 32;
+
+/// The snapshots of services take at most this fraction of `--cache-size`, besides it.
+const CACHE_PER_SNAPSHOT_BYTE: u64 = 4;
 
 #[derive(clap::Args)]
 pub(crate) struct Api {
@@ -52,9 +55,13 @@ impl Api {
         self,
         state_dir: &Path,
         host: Arc<QemuSandboxes>,
+        cache_bytes: u64,
     ) -> Result<Lodging, Failure> {
-        let (vms, desk) =
-            (Arc::new(QemuResidents::new(host, self.keys(state_dir)?)), Desk::default());
+        let snapshot_bytes = cache_bytes / CACHE_PER_SNAPSHOT_BYTE;
+        let (vms, desk) = (
+            Arc::new(QemuResidents::new(host, self.keys(state_dir)?, snapshot_bytes)),
+            Desk::default(),
+        );
         let last = fs::read(state_dir.join(MEMO)).ok();
         let memo: Memo =
             last.as_ref().and_then(|it| serde_json::from_slice(it).ok()).unwrap_or_default();
@@ -80,6 +87,7 @@ impl Api {
         let url = format!("{}://{address}", if is_local { "http" } else { "https" });
         tracing::info!(%url, "serving its sandboxes at {url}");
         Ok(Lodging {
+            services: vms.clone(),
             vms,
             door: Door { url, certificate: memo.certificate.map(|it| it.public) },
             desk,
@@ -105,13 +113,8 @@ impl Api {
     fn keys(&self, state_dir: &Path) -> Result<CheckpointKeys, Failure> {
         let own = state_dir.join(OWN_KEY);
         if !own.exists() {
-            let halves: [WriteId; 2] = [(); 2].map(|()| Surroundings::real().id());
-            write_privately(
-                state_dir,
-                OWN_KEY,
-                halves.map(|it| it.to_string()).concat().as_bytes(),
-            )
-            .map_err(WorkerError::from)?;
+            let key = Digest::from(Surroundings::real().key()).to_string();
+            write_privately(state_dir, OWN_KEY, key.as_bytes()).map_err(WorkerError::from)?;
         }
         let read = |file: &PathBuf| match client::read_key(file)? {
             key if key.len() >= MIN_KEY_BYTES => Ok(Key::from_text(&key)),

@@ -12,7 +12,7 @@ use crate::inputs::Inputs;
 use crate::live_files::LiveFiles;
 use crate::port::Port;
 use crate::protocol::channel::Home;
-use crate::protocol::{CHUNK_BYTES, Event, Request, Stream, VERSION};
+use crate::protocol::{CHUNK_BYTES, Disk, Event, Request, Stream, VERSION};
 use crate::root::{Fittings, Root};
 use crate::task::Task;
 use crate::usage::Baseline;
@@ -178,7 +178,7 @@ impl Agent {
         }
         // If the user is unknown or the working folder cannot be made, each call will say so.
         Inputs::prepare(&home.setting, &self.disks);
-        self.channels = Some(Channels::new(home));
+        self.channels = Some(Channels::new(home, self.disks.path(Disk::Inputs).into()));
         assumed
     }
 

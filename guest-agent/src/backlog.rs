@@ -83,6 +83,11 @@ impl Backlog {
         }
     }
 
+    /// Forgets what has been sent, and all but the last so many bytes of the rest.
+    pub(crate) fn keep_only(&mut self, bytes: u64) {
+        self.acknowledge(self.sent.max(self.length.saturating_sub(bytes)));
+    }
+
     /// Starts again after `received`: whatever was in flight went to a host that has gone.
     pub(crate) fn rewind(&mut self, received: u64) {
         self.acknowledge(received);

@@ -16,7 +16,7 @@ use crate::protocol::channel::{Action, Call, Home, News, Size};
 use crate::protocol::{CHUNK_BYTES, Ending, PerStream, Stream, WINDOW_BYTES};
 use crate::spawn::{self, Program, Streams};
 use crate::wakeups::Wakeups;
-use crate::{network, terminal, transfer};
+use crate::{code, network, terminal, transfer};
 
 /// A terminal does not say how much it holds, and holds less than so many reads take.
 const LAST_READS_OF_A_TERMINAL: usize = 32;
@@ -36,6 +36,8 @@ enum Wiring {
 #[derive(Default)]
 pub(crate) struct Channel {
     wiring: Wiring,
+    /// See [`Action::Serve`].
+    pub(crate) is_server: bool,
     /// Until it has been reaped.
     pub(crate) pid: Option<i32>,
     deadline: Option<Instant>,
@@ -59,11 +61,12 @@ struct Input {
 
 impl Channel {
     /// A call that cannot start is a channel too, which has ended with the reason.
-    pub(crate) fn start(call: &Call, home: &Home, wakeups: &Wakeups) -> Self {
+    pub(crate) fn start(call: &Call, home: &Home, code: &Path, wakeups: &Wakeups) -> Self {
         let secrets = Secrets::new(home.secrets.values().map(|secret| &secret.0[..]));
         let deadline = call.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        match Self::try_start(call, home, &secrets, wakeups) {
-            Ok(channel) => Self { deadline, ..channel },
+        let is_server = matches!(call.action, Action::Serve { .. });
+        match Self::try_start(call, (home, code), &secrets, wakeups) {
+            Ok(channel) => Self { deadline, is_server, ..channel },
             Err(error) => {
                 Self { ending: Some(Ending::NotRunnable(secrets.quote(error))), ..Self::default() }
             }
@@ -72,7 +75,7 @@ impl Channel {
 
     fn try_start(
         call: &Call,
-        home: &Home,
+        (home, code): (&Home, &Path),
         secrets: &Secrets,
         wakeups: &Wakeups,
     ) -> io::Result<Self> {
@@ -96,13 +99,13 @@ impl Channel {
             let (stdin, stdout, stderr) = (io::pipe()?, io::pipe()?, io::pipe()?);
             wakeups.watch(&stdin.1)?;
             this.input.file = Some(OwnedFd::from(stdin.1).into());
-            let is_file = !matches!(call.action, Action::Exec { .. });
+            let is_file = !matches!(call.action, Action::Exec { .. } | Action::Serve { .. });
             let mask = if is_file { secrets.mask(Cover::StarPerByte) } else { text() };
             this.output.stdout = output(stdout.0.into(), mask)?;
             this.output.stderr = output(stderr.0.into(), text())?;
             [stdin.0.into(), stdout.1.into(), stderr.1.into()]
         };
-        this.pid = Some(launch(call, home, streams)?);
+        this.pid = Some(launch(call, home, code, streams)?);
         Ok(this)
     }
 
@@ -170,6 +173,9 @@ impl Channel {
             self.signal(libc::SIGKILL);
         }
         let wiring = self.wiring;
+        if self.is_server {
+            self.outputs().for_each(|(_, output)| output.backlog.keep_only(WINDOW_BYTES / 2));
+        }
         for (_, output) in self.outputs().filter(|(_, it)| it.backlog.has_room(WINDOW_BYTES)) {
             let length = if output.is_closed { 0 } else { output.read(buffer) };
             moved |= length > 0;
@@ -241,17 +247,22 @@ impl Channel {
     }
 }
 
-fn launch(call: &Call, home: &Home, streams: Streams) -> io::Result<i32> {
+fn launch(call: &Call, home: &Home, disk: &Path, streams: Streams) -> io::Result<i32> {
     let workdir =
         Path::new(&home.setting.workdir).join(call.workdir.as_deref().unwrap_or_default());
-    if !workdir.is_dir() {
-        return Err(io::Error::other(format!("there is no folder `{}`", workdir.display())));
-    }
     let ready = Ready::bare(call.user.as_ref().unwrap_or(&home.setting.user), workdir)?;
+    if let Action::Serve { places, .. } = &call.action {
+        ready.create_folders(&ready.workdir).and_then(|()| code::mount(disk, places, &ready))?;
+    } else if !ready.workdir.is_dir() {
+        return Err(io::Error::other(format!("there is no folder `{}`", ready.workdir.display())));
+    }
     match &call.action {
         Action::Exec { argv, env, .. } => {
             let env = &home.env.clone().into_iter().chain(env.clone()).collect();
             Program { argv, env, secrets: &home.secrets }.spawn(&ready, streams)
+        }
+        Action::Serve { argv, .. } => {
+            Program { argv, env: &home.env, secrets: &home.secrets }.spawn(&ready, streams)
         }
         Action::Read(path) => spawn::fork(&ready, streams, || transfer::read(path)),
         Action::Write(path) => spawn::fork(&ready, streams, || transfer::write(path)),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::PipeReader;
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
@@ -14,6 +15,8 @@ use crate::wakeups::Wakeups;
 
 pub(crate) struct Channels {
     pub(crate) home: Home,
+    /// The disk with a service's own files.
+    code: PathBuf,
     by_id: BTreeMap<u64, (Line, Channel)>,
     /// Answers that have yet to be sent.
     answers: Vec<Event>,
@@ -35,14 +38,18 @@ impl Line {
 }
 
 impl Channels {
-    pub(crate) fn new(home: Home) -> Self {
+    pub(crate) fn new(home: Home, code: PathBuf) -> Self {
         let (by_id, answers, abandoned_pipes) = Default::default();
-        Self { home, by_id, answers, abandoned_pipes, buffer: vec![0; CHUNK_BYTES] }
+        Self { home, code, by_id, answers, abandoned_pipes, buffer: vec![0; CHUNK_BYTES] }
     }
 
     /// The host that had the lines has gone.
     pub(crate) fn detach_all(&mut self) {
         self.answers.clear();
+        // Nobody takes up a connection to a service again, and its server may be waiting on it.
+        if self.by_id.values().any(|(_, channel)| channel.is_server) {
+            self.by_id.retain(|_, (_, channel)| channel.is_server);
+        }
         for (line, _) in self.by_id.values_mut().filter(|(line, _)| line.down_since().is_none()) {
             *line = Line::Down { since: Instant::now() };
         }
@@ -112,7 +119,9 @@ impl Channels {
     ) -> News {
         let channel = match (self.by_id.remove(&id), call) {
             (Some((_, channel)), _) => channel,
-            (None, Some(call)) if self.make_room() => Channel::start(&call, &self.home, wakeups),
+            (None, Some(call)) if self.make_room() => {
+                Channel::start(&call, &self.home, &self.code, wakeups)
+            }
             (None, Some(_)) => {
                 return News::Refused(format!(
                     "it has {MAX_CHANNELS} calls open, which is the limit"
@@ -132,7 +141,8 @@ impl Channels {
     }
 
     fn longest_down(&self) -> Option<(Instant, u64)> {
-        self.by_id.iter().filter_map(|(&id, (line, _))| Some((line.down_since()?, id))).min()
+        let calls = self.by_id.iter().filter(|(_, (_, channel))| !channel.is_server);
+        calls.filter_map(|(&id, (line, _))| Some((line.down_since()?, id))).min()
     }
 
     fn close(&mut self, id: u64) {

@@ -16,7 +16,7 @@ use crate::failure::Doing;
 use crate::protocol::{Disk, Setting};
 
 /// Outside the writable layer, so that it leaves no trace there.
-const MOUNT_POINT: &str = "/dev/inputs";
+pub(crate) const MOUNT_POINT: &str = "/dev/inputs";
 
 pub(crate) struct Inputs(io::Result<Ready>);
 
@@ -149,7 +149,7 @@ impl Ready {
         Ok(file)
     }
 
-    fn create_folders(&self, path: &Path) -> io::Result<()> {
+    pub(crate) fn create_folders(&self, path: &Path) -> io::Result<()> {
         let missing: Vec<_> = path.ancestors().take_while(|folder| !folder.is_dir()).collect();
         // Once `a` is made, `a/..` is there too.
         let mut missing = missing.into_iter().rev().filter(|folder| !folder.is_dir());

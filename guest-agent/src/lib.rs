@@ -16,6 +16,7 @@ mod backlog;
 mod boot;
 mod channel;
 mod channels;
+mod code;
 mod collect;
 mod disks;
 mod failure;

@@ -6,8 +6,7 @@ use std::time::Duration;
 use bucket_layout::Sweep;
 use tokio::time::sleep;
 
-use crate::Cell;
-use crate::residents::delete_strays;
+use crate::{Cell, residents, services};
 
 /// Soon enough that a planner which is restarted daily still sweeps.
 const FIRST_SWEEP: Duration = Duration::from_secs(10 * 60);
@@ -23,7 +22,8 @@ pub(crate) async fn keep_sweeping(cell: &Cell) -> Infallible {
     let mut sweep = Sweep::new(cell.bucket.clone(), cell.surroundings.clone());
     sleep(cell.surroundings.jitter(FIRST_SWEEP)).await;
     loop {
-        if let Err(error) = delete_strays(cell).await.and(sweep.once().await) {
+        let strays = residents::delete_strays(cell).await.and(services::delete_strays(cell).await);
+        if let Err(error) = strays.and(sweep.once().await) {
             tracing::warn!("could not collect unused blobs: {}", error.cause());
         }
         sleep(cell.surroundings.jitter(SWEEP_INTERVAL)).await;

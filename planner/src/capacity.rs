@@ -167,6 +167,8 @@ fn wanted_workers(capacity: &Capacity, plan: &Plan, inputs: &Inputs, backlog: &B
         shares.map(|(used, all)| used as f64 / all.max(1) as f64).into_iter().fold(0.0, f64::max);
     // Rounding must not ask for one more when the sum is whole.
     let needed = (fullness * capacity.workers as f64 + demand - 1e-6).ceil() as u64;
+    // A request cannot wait for a machine.
+    can_start |= inputs.services.as_ref().is_some_and(|it| !it.services.is_empty());
     needed.max(capacity.workers - capacity.idle_workers).max(can_start.into())
 }
 

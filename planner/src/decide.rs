@@ -8,6 +8,7 @@ mod liveness;
 mod recall;
 mod residents;
 mod seat;
+pub(crate) mod services;
 mod share;
 #[cfg(test)]
 pub(crate) mod tests;

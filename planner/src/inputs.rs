@@ -10,6 +10,7 @@ use bucket_layout::plan::PlannedLog;
 use bucket_layout::report::{Manifest, Status};
 use bucket_layout::request::Request;
 use bucket_layout::resident::{Account, Grant, Hosting, Wish};
+use bucket_layout::service::Directory;
 use bucket_layout::tenant::Tenants;
 use bucket_layout::{Digest, JobId, LogId, ResidentId, WriteId};
 use jiff::Timestamp;
@@ -38,6 +39,8 @@ pub(crate) struct Inputs {
     /// The parent's complete jobs whose index is now written.
     pub(crate) indexed_jobs: BTreeSet<JobId>,
     pub(crate) residents: ResidentInputs,
+    /// None if there is none, or it cannot be read.
+    pub(crate) services: Option<Arc<Directory>>,
 }
 
 /// What one tick observed for long-lived sandboxes alone.

@@ -22,6 +22,7 @@ mod read_logs;
 mod recover;
 mod reports;
 mod residents;
+mod services;
 mod silence;
 mod tick;
 mod write_plan;

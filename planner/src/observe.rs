@@ -22,7 +22,7 @@ use crate::read_logs::{self, Until};
 use crate::residents::Watch;
 use crate::silence::{Look, Stopwatches};
 use crate::tick::TickError;
-use crate::{CONCURRENT_REQUESTS, Cell, Config};
+use crate::{CONCURRENT_REQUESTS, Cell, Config, services};
 
 /// With no work in hand, cordons matter only to the capacity snapshot.
 const IDLE_CORDON_READS: Duration = Duration::from_secs(10);
@@ -34,6 +34,7 @@ pub(crate) struct Observer<'a> {
     statuses: Statuses,
     inbox: Inbox,
     residents: Watch,
+    pub(crate) services: services::Watch,
     cordons: Option<(Cordons, Instant)>,
     pub(crate) stopwatches: Stopwatches,
     /// What the last look found wrong, and worked around.
@@ -44,7 +45,17 @@ impl<'a> Observer<'a> {
     pub(crate) fn new(cell: &'a Cell, config: &Config, lease: &'a Mutex<Lease>) -> Self {
         let residents = Watch::new(config.consolidate_every);
         let (statuses, inbox, cordons, stopwatches, trouble) = Default::default();
-        Self { cell, lease, statuses, inbox, residents, cordons, stopwatches, trouble }
+        Self {
+            cell,
+            lease,
+            statuses,
+            inbox,
+            residents,
+            services: services::Watch::new(cell),
+            cordons,
+            stopwatches,
+            trouble,
+        }
     }
 
     /// With the keys of the requests, to delete after the next publish.
@@ -77,9 +88,10 @@ impl<'a> Observer<'a> {
             });
         }
 
-        let (mail, pools, carried_out) = futures::join!(
+        let (mail, pools, services, carried_out) = futures::join!(
             self.inbox.read(self.cell, plan),
             self.residents.read_pools(self.cell),
+            self.services.read(self.cell),
             carry_out(self.cell, plan, head.revision.era)
         );
         let mut mail = mail?;
@@ -90,7 +102,15 @@ impl<'a> Observer<'a> {
             }
             pools => pools?,
         }
-        let has_work = !plan.jobs.is_empty()
+        let services = match services {
+            Err(error) if error.is_flaw() => {
+                self.trouble = Some(format!("the services stay as they are: {error}"));
+                None
+            }
+            services => services?,
+        };
+        let has_work = services.as_ref().is_some_and(|it| !it.services.is_empty())
+            || !plan.jobs.is_empty()
             || !mail.requests.is_empty()
             || !plan.residents.is_empty()
             || self.residents.has_pools();
@@ -113,6 +133,7 @@ impl<'a> Observer<'a> {
             copied_verdicts: carried_out.verdicts,
             indexed_jobs: carried_out.jobs,
             residents: ResidentInputs::default(),
+            services,
         };
         inputs.readings = self.read_logs(plan, &inputs, is_first).await;
         inputs.residents = self.residents.observe(self.cell, plan, &inputs).await?;

@@ -253,6 +253,7 @@ fn restore(plan: &mut Plan, status: &Status) {
     let orders = Arc::new(Orders {
         pools: orders.pools.clone(),
         quotas: orders.quotas.clone(),
+        services: orders.services.clone(),
         ..Orders::default()
     });
     let log = PlannedLog { assignments, shares, reserved, orders, ..log };

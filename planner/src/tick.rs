@@ -112,6 +112,7 @@ impl<'a> Leader<'a> {
             delete(self.cell, read_requests).await;
         }
         residents::delete_superseded(self.cell, &parent, &next).await;
+        let _ = self.observer.services.carry_out(self.cell, head.revision, &next, &inputs).await;
         let trouble = self.observer.trouble.take();
         let coalesce = self.cell.bucket.pace().coalesce;
         if self.capacity.as_ref().is_none_or(|(_, written)| written.elapsed() >= coalesce) {

@@ -36,7 +36,7 @@ pub(crate) fn write(
     disk: &File,
     state: impl Read,
 ) -> io::Result<Checksum> {
-    let out = Encrypting::new(Hashing(out, blake3::Hasher::new()), key)?;
+    let out = Encrypting::new(Hashing::new(out), key)?;
     let mut out =
         BufWriter::with_capacity(BUFFER_BYTES, zstd::Encoder::new(out, COMPRESSION_LEVEL)?);
     let outline = Outline::of(disk)?;
@@ -53,7 +53,7 @@ pub(crate) fn read(
     disk: &File,
     mut qemu: impl Write,
 ) -> io::Result<()> {
-    let mut file = Hashing(file, blake3::Hasher::new());
+    let mut file = Hashing::new(file);
     let unpacked = (|| {
         let stored = BufReader::with_capacity(BUFFER_BYTES, Decrypting::new(&mut file, key)?);
         let mut content = zstd::Decoder::with_buffer(stored)?;
@@ -94,21 +94,26 @@ fn pump(mut from: impl Read, to: &mut impl Write) -> io::Result<()> {
     }
 }
 
-struct Hashing(File, blake3::Hasher);
+/// Hashes all that passes through.
+pub(crate) struct Hashing<F>(F, blake3::Hasher);
 
-impl Hashing {
-    fn checksum(&self) -> Checksum {
+impl<F> Hashing<F> {
+    pub(crate) fn new(file: F) -> Self {
+        Self(file, blake3::Hasher::new())
+    }
+
+    pub(crate) fn checksum(&self) -> Checksum {
         Checksum { hash: self.1.finalize().into(), bytes: self.1.count() }
     }
 }
 
-impl Read for Hashing {
+impl<F: Read> Read for Hashing<F> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         self.0.read(out).inspect(|&length| _ = self.1.update(&out[..length]))
     }
 }
 
-impl Write for Hashing {
+impl<F: Write> Write for Hashing<F> {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
         self.0.write(data).inspect(|&length| _ = self.1.update(&data[..length]))
     }

@@ -16,6 +16,9 @@ const MAX_LAYERS: usize = 255;
 /// EROFS's block. Layers lie end to end, and each must start on one.
 const LAYER_ALIGNMENT: u64 = 4096;
 
+/// Room for the largest image of a service's own files. It is sparse.
+const CODE_BYTES: u64 = 1 << 30;
+
 /// A disk that has no file is blank.
 #[derive(Default)]
 pub(crate) struct Disks {
@@ -66,6 +69,12 @@ pub(crate) fn create(folder: &Path, path: Option<&Path>) -> Result<File, RunErro
         |path| File::options().read(true).write(true).create_new(true).mode(0o600).open(path);
     path.map_or_else(|| tempfile::tempfile_in(folder), named)
         .map_err(RunError::host("make a writable disk"))
+}
+
+/// A read-only disk that the host may fill later, since none can be attached to a running guest.
+pub(crate) fn blank_code(path: &Path) -> Result<File, RunError> {
+    let made = File::create_new(path).and_then(|file| file.set_len(CODE_BYTES));
+    made.map_err(RunError::host("make a disk for code")).and_then(|()| open(path))
 }
 
 /// Makes a new file a copy of `original`, or else an empty file system.

@@ -9,6 +9,7 @@
 //! | `result.json` | before the VM is killed |
 //!
 //! A long-lived sandbox has its writable `disk` here, and `count.json` in place of the last three.
+//! One that may become a service's instance has a disk for its `code` too.
 //!
 //! Each record is written once, by rename. Nothing is synced: the page cache outlives any process,
 //! and after a reboot the boot id voids the whole folder. No record holds the command or its secrets.
@@ -106,6 +107,10 @@ impl Folder {
 
     pub(crate) fn disk(&self) -> PathBuf {
         self.0.join("disk")
+    }
+
+    pub(crate) fn code(&self) -> PathBuf {
+        self.0.join("code")
     }
 
     pub(crate) fn start_counting(&self) -> io::Result<()> {

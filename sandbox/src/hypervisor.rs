@@ -1,6 +1,7 @@
 //! The crate's front door: sandboxes by id.
 
 mod residents;
+mod servers;
 
 use std::fs::{self, DirBuilder};
 use std::io;
@@ -11,8 +12,10 @@ use std::time::{Duration, SystemTime};
 use tokio_util::sync::CancellationToken;
 
 pub use self::residents::Stored;
+pub use self::servers::{Provenance, Sign};
 use crate::folder::{Folder, Progress};
 use crate::launcher::Launcher;
+use crate::server_snapshots::ServerSnapshots;
 use crate::turns::Turns;
 use crate::{
     Accel, AccelChoice, Arch, Command, Exit, LiveFiles, Machine, RunError, SetupError, host,
@@ -22,6 +25,7 @@ use crate::{
 const SANDBOXES: &str = "sandboxes";
 const RESIDENTS: &str = "residents";
 const SNAPSHOTS: &str = "snapshots";
+const SERVERS: &str = "servers";
 const SCRATCH: &str = "scratch";
 
 /// Whoever can reach a monitor's socket commands its QEMU.
@@ -54,6 +58,9 @@ pub struct Hypervisor {
     residents: PathBuf,
     scratch: PathBuf,
     launcher: Launcher,
+    servers: ServerSnapshots,
+    /// Random, and stored nowhere.
+    pepper: [u8; 32],
     owners: Turns,
 }
 
@@ -63,13 +70,16 @@ impl Hypervisor {
     /// It raises this process's limit on open files as far as it may.
     pub fn open(config: Config) -> Result<Self, SetupError> {
         host::allow_more_open_files();
-        let dir = prepare(&config.dir)
+        let (dir, pepper) = prepare(&config.dir)
+            .and_then(|dir| Ok((dir, host::random()?)))
             .map_err(|cause| SetupError::Folder { path: config.dir.clone(), cause })?;
         let (sandboxes, scratch) = (dir.join(SANDBOXES), dir.join(SCRATCH));
         let launcher = Launcher::new(config, dir.join(SNAPSHOTS), scratch.clone())?;
         Ok(Self {
             sandboxes,
             residents: dir.join(RESIDENTS),
+            servers: ServerSnapshots::new(dir.join(SERVERS), scratch.clone()),
+            pepper,
             scratch,
             launcher,
             owners: Turns::default(),
@@ -185,7 +195,7 @@ fn prepare(dir: &Path) -> io::Result<PathBuf> {
     let dir = std::path::absolute(dir)?;
     fs::create_dir_all(&dir)?;
     let _ = fs::remove_dir_all(dir.join(SCRATCH));
-    for name in [SANDBOXES, RESIDENTS, SNAPSHOTS, SCRATCH] {
+    for name in [SANDBOXES, RESIDENTS, SNAPSHOTS, SERVERS, SCRATCH] {
         DirBuilder::new().recursive(true).mode(OWNER_ONLY).create(dir.join(name))?;
     }
     Ok(dir)

@@ -6,6 +6,7 @@
 //! | a warm line | its own, taken after that line | the same layers, and a copy of the disk |
 
 mod resume;
+mod servers;
 
 use std::fs::File;
 use std::num::NonZeroU32;
@@ -156,7 +157,7 @@ impl Launcher {
     }
 
     /// Covers everything that a snapshot's memory, disk or device state depends on.
-    fn snapshot_key(&self, machine: &Machine, has_card: bool, accel: Accel) -> String {
+    pub(crate) fn snapshot_key(&self, machine: &Machine, has_card: bool, accel: Accel) -> String {
         let Machine { boot_digest, digest, env, workdir, user, warm, .. } = machine;
         let warmed = warm.as_ref().map(|line| (digest, env, workdir, user, line, machine.disk_mib));
         let guest = (boot_digest, machine.cpus, machine.memory_mib, has_card, warmed);
@@ -220,7 +221,7 @@ impl Launcher {
     ) -> Result<Vm, RunError> {
         let state = snapshot.install(&mut hardware).map_err(RunError::host("clone a snapshot"))?;
         let mut vm = self.start(hardware, folder, self.lifetime).await?;
-        if let Ok(Ok(())) = timeout(BOOT_DEADLINE, snapshot.restore(&mut vm, state)).await {
+        if let Ok(Ok(())) = timeout(BOOT_DEADLINE, snapshot.restore(&mut vm, state, false)).await {
             return Ok(vm);
         }
         let complaints = vm.complaints().await;

@@ -8,6 +8,7 @@
 //! |---|---|
 //! | A sandbox's life | `hypervisor`, `lifecycle`, `watch`, `verdict`, `folder`, `capture`, `collected`, `live_files` |
 //! | A long-lived one | `resident`, `line`, `checkpoint`, `cipher` |
+//! | A service's instance | `server`, `server_snapshots` |
 //! | A ready VM | `launcher`, `handshake`, `accel`, `warm`, `snapshot`, `snapshot_cache`, `initramfs` |
 //! | Its disks | `disks`, `ext4`, `sparse` |
 //! | One QEMU | `vm`, `hardware`, `arch`, `process`, `monitor`, `migration`, `link` |
@@ -41,6 +42,8 @@ mod process;
 mod programs;
 mod relay;
 mod resident;
+mod server;
+mod server_snapshots;
 mod snapshot;
 mod snapshot_cache;
 mod sparse;
@@ -56,10 +59,11 @@ pub use checkpoint::Checksum;
 pub use cipher::Key;
 pub use confine::{Safeguard, Weakness, confinement};
 pub use exit::{Ending, Exit, MAX_OUTPUT_BYTES, Output, RunError};
-pub use guest_agent::protocol::Collect;
-pub use hypervisor::{Config, Hypervisor, Stored};
+pub use guest_agent::protocol::{Collect, Stream};
+pub use hypervisor::{Config, Hypervisor, Provenance, Sign, Stored};
 pub use line::{Line, Mailbox, Orders};
 pub use live_files::{LiveFile, LiveFiles};
 pub use machine::{Command, Inputs, MAX_INPUT_BYTES, Machine};
 pub use programs::{Qemu, SetupError, find_agent};
 pub use resident::{Binding, Resident};
+pub use server::Server;

@@ -23,12 +23,19 @@ pub(crate) enum Ram {
 /// Has QEMU write its state, and returns where to read it.
 pub(crate) async fn send(monitor: &mut Monitor, ram: Ram) -> io::Result<UnixStream> {
     let (ours, theirs) = UnixStream::pair()?;
-    monitor.hand_over(SOCKET, theirs.into()).await?;
+    send_to(monitor, ram, theirs).await.map(|()| ours)
+}
+
+/// Has QEMU write its state to a socket.
+pub(crate) async fn send_to(monitor: &mut Monitor, ram: Ram, socket: UnixStream) -> io::Result<()> {
+    monitor.hand_over(SOCKET, socket.into()).await?;
     monitor.execute(choose(ram)).await?;
     monitor.execute(SetParameters { max_bandwidth: 1 << 40 }).await?;
     let uri = Some(format!("fd:{SOCKET}"));
-    monitor.execute(qmp::migrate { uri, channels: None, detach: None, resume: None }).await?;
-    Ok(ours)
+    monitor
+        .execute(qmp::migrate { uri, channels: None, detach: None, resume: None })
+        .await
+        .map(drop)
 }
 
 /// The way in for a QEMU that is about to start.

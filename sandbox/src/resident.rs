@@ -12,6 +12,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use guest_agent::protocol::channel::Home;
@@ -26,7 +27,7 @@ use crate::folder::Folder;
 use crate::line::{Line, Lines, Plug};
 use crate::migration::{self, Ram};
 use crate::vm::{DISK_FAILED, Sign, Vm};
-use crate::{Command, Key, LiveFiles, Machine, RunError, handshake, live_files};
+use crate::{Command, Key, LiveFiles, Machine, RunError, handshake, live_files, sparse};
 
 /// QEMU refuses to go on while it clears up after a checkpoint that failed, which takes moments.
 const RESUME_WITHIN: Duration = Duration::from_secs(2);
@@ -50,6 +51,10 @@ pub struct Binding {
     pub live: LiveFiles,
     /// As it was booted with.
     pub network: Vec<String>,
+    /// In place of the machine's.
+    pub workdir: Option<String>,
+    /// In place of the machine's.
+    pub user: Option<String>,
 }
 
 /// A handle on the VM. Dropping the last one leaves it running.
@@ -62,6 +67,7 @@ pub struct Resident {
 enum Wish {
     Run(Box<Home>, LiveFiles, oneshot::Sender<Result<(), RunError>>),
     Save(File, Option<Key>, u64, oneshot::Sender<io::Result<Checksum>>),
+    Pour(UnixStream, File, oneshot::Sender<io::Result<()>>),
     Connect(Plug),
 }
 
@@ -78,9 +84,16 @@ impl Resident {
 
     /// Lets the guest run, with the right time and fresh randomness. It may be running already.
     pub async fn run(&self, machine: &Machine, binding: Binding) -> Result<(), RunError> {
-        let Binding { hostname, env, secrets, live, network } = binding;
-        let command =
-            Command { argv: vec![String::new()], env, secrets, network, ..Command::default() };
+        let Binding { hostname, env, secrets, live, network, workdir, user } = binding;
+        let command = Command {
+            argv: vec![String::new()],
+            env,
+            secrets,
+            network,
+            workdir,
+            user,
+            ..Command::default()
+        };
         if let Some(objection) =
             command.objection().or_else(|| live_files::objection(&live, machine))
         {
@@ -108,6 +121,13 @@ impl Resident {
         let max_bytes = (u64::from(machine.memory_mib) * 17 / 16 + 64) << 20;
         let (reply, answer) = oneshot::channel();
         let _ = self.wishes.send(Wish::Save(out, key, max_bytes, reply));
+        answer.await.map_err(|_| io::Error::other("its VM has gone"))?
+    }
+
+    /// As [`Self::save`], with its state sent to another QEMU and its disk copied to an empty file.
+    pub(crate) async fn pour(&self, qemu: UnixStream, disk: File) -> io::Result<()> {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.wishes.send(Wish::Pour(qemu, disk, reply));
         answer.await.map_err(|_| io::Error::other("its VM has gone"))?
     }
 
@@ -183,6 +203,10 @@ impl Owner {
                 (self.lines, self.disk_retry) = (None, None);
                 let _ = reply.send(self.save(out, key, max_bytes).await);
             }
+            Wish::Pour(qemu, disk, reply) => {
+                (self.lines, self.disk_retry) = (None, None);
+                let _ = reply.send(self.pour(qemu, disk).await);
+            }
         }
     }
 
@@ -208,5 +232,13 @@ impl Owner {
         let checksum = in_background(write).await?;
         let completion = migration::until_complete(&mut self.vm.monitor);
         tokio::time::timeout(MIGRATION_SILENCE, completion).await?.map(|()| checksum)
+    }
+
+    async fn pour(&mut self, qemu: UnixStream, copy: File) -> io::Result<()> {
+        let (disk, monitor) = (File::open(self.folder.disk())?, &mut self.vm.monitor);
+        monitor.execute(qmp::stop {}).await?;
+        migration::send_to(monitor, Ram::Included, qemu).await?;
+        tokio::time::timeout(MIGRATION_SILENCE, migration::until_complete(monitor)).await??;
+        in_background(move || sparse::copy(&disk, &copy)).await
     }
 }

@@ -6,7 +6,7 @@
 //! On disk a snapshot is `manifest | the stretches of RAM in use | those of the disk | BLAKE3`.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
 
 use bytes::Bytes;
@@ -14,13 +14,18 @@ use rustix::fs::{MemfdFlags, SealFlags};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+use crate::checkpoint::Hashing;
+use crate::disks::in_background;
 use crate::hardware::Hardware;
 use crate::migration::{self, Inlet, Ram};
-use crate::sparse::Outline;
+use crate::sparse::{self, Outline};
 use crate::vm::Vm;
 
 /// Device state is some 60 KiB, and 10 KiB more for each CPU.
 const MAX_STATE_BYTES: u64 = 16 << 20;
+
+/// With millions of stretches.
+const MAX_MANIFEST_BYTES: u64 = 64 << 20;
 
 pub(crate) struct Snapshot {
     memory: File,
@@ -53,7 +58,10 @@ impl Snapshot {
         migration::asynchronous(socket)?.take(MAX_STATE_BYTES).read_to_end(&mut state).await?;
         migration::until_complete(&mut vm.monitor).await?;
         vm.process.kill().await?;
-        Self::seal(memory, state.into(), disk)
+        in_background(move || {
+            sparse::trim(&memory).and_then(|()| Self::seal(memory, state.into(), disk))
+        })
+        .await
     }
 
     /// Makes `hardware` a clone, which waits for [`Self::restore`].
@@ -62,16 +70,24 @@ impl Snapshot {
         Inlet::install(hardware)
     }
 
-    /// Returns once the clone's processors run.
-    pub(crate) async fn restore(&self, vm: &mut Vm, inlet: Inlet) -> io::Result<()> {
+    /// Returns once the clone's processors run, or once it is whole if it `is_paused`.
+    pub(crate) async fn restore(
+        &self,
+        vm: &mut Vm,
+        inlet: Inlet,
+        is_paused: bool,
+    ) -> io::Result<()> {
         let mut socket = migration::asynchronous(inlet.open(&mut vm.monitor, Ram::LeftOut).await?)?;
         // QEMU need not read the description that trails the state, so the write may fail.
         let _ = socket.write_all(&self.state).await;
         drop(socket);
-        vm.monitor.until_running_is(true).await
+        match is_paused {
+            true => migration::until_complete(&mut vm.monitor).await,
+            false => vm.monitor.until_running_is(true).await,
+        }
     }
 
-    pub(crate) fn save(&self, mut file: &File) -> io::Result<()> {
+    pub(crate) fn save(&self, mut file: impl Write) -> io::Result<()> {
         let manifest = Manifest {
             state: self.state.clone(),
             memory: Outline::of(&self.memory)?,
@@ -91,25 +107,20 @@ impl Snapshot {
     }
 
     /// The disk, if there is one, becomes a nameless file in `scratch`.
-    pub(crate) fn load(mut file: &File, scratch: &Path) -> io::Result<Self> {
+    pub(crate) fn load(file: impl Read, scratch: &Path) -> io::Result<Self> {
         let damaged = || io::Error::other("it is damaged");
-        let length = file.metadata()?.len().checked_sub(blake3::OUT_LEN as u64);
-        let hash =
-            blake3::Hasher::new().update_reader(file.take(length.ok_or_else(damaged)?))?.finalize();
-        let mut stored = [0; blake3::OUT_LEN];
-        file.read_exact(&mut stored)?;
-        if hash != stored {
-            return Err(damaged());
-        }
-
-        file.seek(SeekFrom::Start(0))?;
-        let mut reader = BufReader::new(file);
-        let manifest: Manifest = rmp_serde::from_read(&mut reader).map_err(io::Error::other)?;
+        let mut reader = Hashing::new(BufReader::new(file));
+        let manifest = rmp_serde::from_read((&mut reader).take(MAX_MANIFEST_BYTES));
+        let manifest: Manifest = manifest.map_err(|_| damaged())?;
         let memory = blank_memory(0)?;
         manifest.memory.fill(&memory, &mut reader)?;
         let mut disk = None;
         if let Some(outline) = manifest.disk {
             outline.fill(disk.insert(tempfile::tempfile_in(scratch)?), &mut reader)?;
+        }
+        let (hash, mut stored) = (reader.checksum().hash, [0; blake3::OUT_LEN]);
+        if reader.read_exact(&mut stored).is_err() || hash != stored {
+            return Err(damaged());
         }
         Self::seal(memory, manifest.state, disk)
     }
@@ -136,6 +147,7 @@ impl Snapshot {
 #[cfg(test)]
 mod tests {
     use std::env::temp_dir;
+    use std::io::Seek;
     use std::os::fd::AsRawFd;
     use std::os::unix::fs::FileExt;
 

@@ -150,7 +150,7 @@ impl SnapshotCache {
 }
 
 /// Removes the least recently used files until the rest fit.
-fn evict(folder: &Path, max_bytes: u64) -> io::Result<()> {
+pub(crate) fn evict(folder: &Path, max_bytes: u64) -> io::Result<()> {
     let mut files = Vec::new();
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();

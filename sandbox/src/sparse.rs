@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use rustix::fs::SeekFrom;
+use rustix::fs::{FallocateFlags, SeekFrom};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
@@ -68,6 +68,23 @@ impl Outline {
         }
         Ok(())
     }
+}
+
+/// Makes a hole of each page that holds only zeros.
+pub(crate) fn trim(file: &File) -> io::Result<()> {
+    const PAGE: [u8; 4096] = [0; 4096];
+    Outline::of(file)?.read(file, |mut offset, piece| {
+        let is_zero = Vec::from_iter(piece.chunks(PAGE.len()).map(|page| page == PAGE));
+        for run in is_zero.chunk_by(|a, b| a == b) {
+            let length = (run.len() * PAGE.len()) as u64;
+            if run[0] {
+                let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+                rustix::fs::fallocate(file, flags, offset, length)?;
+            }
+            offset += length;
+        }
+        Ok(())
+    })
 }
 
 /// Copies `source` into the empty `target`, holes as holes. Copies of one source may overlap.

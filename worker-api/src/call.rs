@@ -108,6 +108,8 @@ impl From<Call> for CallJson {
             Action::Exec { argv, env, terminal } => {
                 Self { command: Some(argv), env, terminal, ..rest }
             }
+            // Only a worker starts one.
+            Action::Serve { .. } => rest,
             Action::Connect(port) => Self { port: Some(port), ..rest },
             Action::Read(path) => Self { read: Some(path), ..rest },
             Action::Write(path) => Self { write: Some(path), ..rest },

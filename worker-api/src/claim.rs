@@ -20,10 +20,6 @@ const IDLE_SECONDS: u64 = 300;
 /// Ten years stand for "never", and still fit every clock.
 const MAX_SECONDS: u64 = 10 * 365 * 24 * 3600;
 
-/// As for a job.
-const MAX_SECRETS: usize = 64;
-const MAX_NAMESPACES: usize = 16;
-
 /// The body of `POST /v1/sandboxes`. The same becomes a request to a planner.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -101,8 +97,8 @@ impl Claim {
             &self.secrets.iter().map(|name| (name.clone(), String::new())).collect(),
             MAX_ENV_BYTES,
         )?;
-        at_most(self.secrets.len(), MAX_SECRETS, "secrets")?;
-        at_most(self.config.len(), MAX_NAMESPACES, "namespaces")?;
+        at_most(self.secrets.len(), Terms::MAX_SECRETS, "secrets")?;
+        at_most(self.config.len(), Terms::MAX_NAMESPACES, "namespaces")?;
         at_most(self.requires.len(), bucket_layout::MAX_LABELS, "required labels")?;
         if self.ttl_seconds == Some(0) {
             return Err(Refusal::bad_request("a time to live is at least a second"));

@@ -6,6 +6,7 @@
 //! | `refusal`, `claim`, `call` | The JSON |
 //! | `frames` | A channel's WebSocket |
 //! | `conversation` | One call from start to end, over as many connections as that takes |
+//! | `serving`, `proxy` | Requests to services, on their way from a gateway |
 //! | `token` | Signing and verifying |
 //! | `remote` | A client of one worker |
 
@@ -13,8 +14,10 @@ mod call;
 mod claim;
 mod conversation;
 pub mod frames;
+pub mod proxy;
 mod refusal;
 mod remote;
+pub mod serving;
 mod token;
 
 pub use call::{CallJson, EndingJson};

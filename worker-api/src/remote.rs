@@ -11,7 +11,7 @@ use bucket_layout::resident::{Description, Door};
 use bytes::Bytes;
 use futures::{SinkExt, StreamExt, future, stream};
 use http_body_util::{BodyExt, Full, Limited};
-use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
+use hyper::header::{AUTHORIZATION, CONNECTION, CONTENT_TYPE, HOST, UPGRADE};
 use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use serde::de::DeserializeOwned;
@@ -28,9 +28,13 @@ use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{self, Message};
 
 use crate::frames::{self, Frame};
-use crate::{Claim, News, Operation, Order, Refusal, Why, Wire};
+use crate::proxy::{self, Sender};
+use crate::{Claim, News, Operation, Order, Refusal, Why, Wire, serving};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(3);
+
+/// A worker may look for a new key in the bucket first.
+const LINK_WITHIN: Duration = Duration::from_secs(6);
 
 /// A worker answers sooner, if only to say that it is not done. But a fork it sees through.
 const ANSWER_WITHIN: Duration = Duration::from_secs(60);
@@ -133,6 +137,26 @@ impl Remote {
             Some(News::Opened { received }) => Ok(Wire { orders, news, received }),
             _ => Err(Refusal::interrupted("it was closed")),
         }
+    }
+
+    /// Opens a [link](crate::serving) for requests to services.
+    pub async fn link(&self) -> Result<Sender, Refusal> {
+        let (socket, address) = self.connect().await?;
+        let request = Request::get(serving::PATH).header(HOST, address.to_string());
+        let request = request.header(AUTHORIZATION, self.bearer()?).header(CONNECTION, "upgrade");
+        let request = request.header(UPGRADE, serving::PROTOCOL).body(proxy::whole(""));
+        let upgrade = async {
+            let answer = proxy::handshake(socket).await?.send_request(request?).await?;
+            let status = answer.status();
+            if status != StatusCode::SWITCHING_PROTOCOLS {
+                let body = Limited::new(answer.into_body(), MAX_ANSWER_BYTES).collect().await?;
+                return Ok(Err(refusal(status, &body.to_bytes())));
+            }
+            let link = proxy::handshake(TokioIo::new(hyper::upgrade::on(answer).await?)).await?;
+            Ok::<_, Box<dyn Error + Send + Sync>>(Ok(link))
+        };
+        let late = |_| Refusal::interrupted("no answer");
+        timeout(LINK_WITHIN, upgrade).await.map_err(late)?.map_err(Refusal::interrupted)?
     }
 
     async fn ask<T: DeserializeOwned>(

@@ -33,10 +33,12 @@ pub enum Operation {
     Fork,
     /// Ending.
     Destroy,
+    /// Passing requests to any service, as a gateway does.
+    Serve,
 }
 
 impl Operation {
-    /// All of them.
+    /// All that are about sandboxes.
     pub const ALL: [Self; 8] = [
         Self::Exec,
         Self::Files,
@@ -75,7 +77,7 @@ impl FromStr for Operation {
     }
 }
 
-/// What a token says. With neither a sandbox nor a tenant, it can only read.
+/// What a token says. With neither a sandbox nor a tenant, it can only read and serve.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Claims {
     /// The buckets whose workers it is for.
@@ -125,14 +127,18 @@ impl Claims {
                 Err(unauthorized(&format!("has expired; the worker's time is {now:.0}")))
             }
             claims if !claims.aud.contains(&fleet) => Err(unauthorized("is for another bucket")),
+            claims if signer.is_gateway && claims.allow != [Operation::Serve].into() => {
+                Err(unauthorized("is signed with a gateway's key, which can only serve"))
+            }
             claims => Ok(claims),
         }
     }
 
     /// Refuses an operation that it does not allow on any sandbox.
     pub fn permit(&self, operation: Operation) -> Result<(), Refusal> {
+        let has_scope = self.sandbox.is_some() || self.tenant.is_some();
         let is_scoped =
-            self.sandbox.is_some() || self.tenant.is_some() || operation == Operation::Read;
+            operation == Operation::Read || has_scope != (operation == Operation::Serve);
         let refusal =
             || Refusal::new(Why::Forbidden, format!("the token does not allow `{operation}`"));
         (is_scoped && self.allow.contains(&operation)).then_some(()).ok_or_else(refusal)
@@ -213,8 +219,12 @@ mod tests {
     #[test]
     fn only_a_current_token_of_a_current_key_for_this_bucket_is_believed() {
         let [key, forger] = [7, 8].map(|byte| SigningKey::from_seed([byte; 32]));
-        let signer =
-            Signer { public: key.public(), added_at: Timestamp::UNIX_EPOCH, is_revoked: false };
+        let signer = Signer {
+            public: key.public(),
+            added_at: Timestamp::UNIX_EPOCH,
+            is_revoked: false,
+            is_gateway: false,
+        };
         let verify = |token: &str, signer: &Signer, fleet: u8, second| {
             Claims::verify(
                 token,
@@ -234,6 +244,7 @@ mod tests {
             verify(&token, &signer, 1, 100),
             verify(&token, &signer, 3, 99),
             verify(&token, &Signer { is_revoked: true, ..signer.clone() }, 1, 99),
+            verify(&token, &Signer { is_gateway: true, ..signer.clone() }, 1, 99),
             verify(&forger.sign(&claims()), &signer, 1, 99),
             verify(&confused, &signer, 1, 99),
         ] {
@@ -250,6 +261,9 @@ mod tests {
 
         let unscoped = Claims { sandbox: None, ..claims() };
         assert!(unscoped.permit(Operation::Exec).is_err());
+        let serving = Claims { allow: [Operation::Serve].into(), ..unscoped.clone() };
+        assert!(serving.permit(Operation::Serve).is_ok());
+        assert!(Claims { tenant: "a".parse().ok(), ..serving }.permit(Operation::Serve).is_err());
         let of_tenant = Claims { tenant: "a".parse().ok(), ..unscoped };
         assert!(of_tenant.cover(theirs, "a".parse().ok().as_ref()).is_ok());
         assert!(of_tenant.cover(theirs, "b".parse().ok().as_ref()).is_err());

@@ -7,11 +7,13 @@
 //! | `routes` | Sandboxes as resources |
 //! | `calls` | Commands and files as plain requests |
 //! | `channel` | The same, and ports and terminals, over a WebSocket |
+//! | `requests` | What gateways pass on to services |
 
 mod calls;
 mod channel;
 mod guard;
 mod listen;
+mod requests;
 mod routes;
 
 use std::collections::BTreeMap;

@@ -12,7 +12,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::heartbeat::Heartbeat;
 use crate::load::History;
+use crate::lobby::Lobby;
 use crate::meter;
+use crate::printed::Printed;
 use crate::reconcile::Reconciler;
 use crate::signers::Signers;
 use crate::state::{Identity, State};
@@ -21,7 +23,7 @@ use crate::{Notice, Stopped, Worker, WorkerError, introduce, live, poll, upload}
 /// Far above a busy worker's needs, and low enough that a thousand cannot swamp a store.
 const MAX_REQUESTS_PER_SECOND: u32 = 100;
 
-/// The longest that a stopping worker spends on its last uploads. What is left waits on its disk.
+/// The longest that a stopping worker spends on its last requests, or its last uploads. What is left waits on its disk.
 const FAREWELL: Duration = Duration::from_secs(5);
 
 /// What the loops share.
@@ -31,6 +33,9 @@ pub(crate) struct Daemon {
     state: Mutex<State>,
     pub(crate) wake: Wake,
     pub(crate) signers: Signers,
+    /// The state's, for those who must not wait for that.
+    pub(crate) lobby: Arc<Lobby>,
+    pub(crate) printed: Printed,
 }
 
 /// Each means "look at the state again", and carries nothing.
@@ -92,10 +97,9 @@ pub async fn run(mut worker: Worker, stop: CancellationToken) -> Result<Stopped,
         return Ok(Stopped::Asked);
     };
     let identity = identity?;
-    let state = Mutex::new(State::open(&worker, identity.clone())?);
-    let signers = Signers::open(&worker)?;
-    let daemon = Arc::new(Daemon { worker, identity, state, wake: Wake::default(), signers });
-
+    let (state, signers) = (State::open(&worker, identity.clone())?, Signers::open(&worker)?);
+    let (lobby, state, (wake, printed)) = (state.lobby.clone(), state.into(), Default::default());
+    let daemon = Arc::new(Daemon { worker, identity, state, wake, signers, lobby, printed });
     let mut reconciler = Reconciler::adopting(&daemon)?;
     daemon.worker.lodging.iter().for_each(|lodging| lodging.desk.open(&daemon));
     let mut heartbeat = Heartbeat::new(&daemon);
@@ -108,6 +112,7 @@ pub async fn run(mut worker: Worker, stop: CancellationToken) -> Result<Stopped,
             never = upload::keep_uploading(&daemon) => match never {},
             never = history.keep_uploading() => match never {},
             never = live::keep_showing(&daemon) => match never {},
+            never = daemon.printed.keep_uploading(&daemon) => match never {},
             never = daemon.signers.keep_reading(&daemon) => match never {},
             refusal = heartbeat.keep_beating() => Err(refusal),
         }
@@ -123,6 +128,8 @@ pub async fn run(mut worker: Worker, stop: CancellationToken) -> Result<Stopped,
         refused = talk_to_the_bucket => return refused,
     };
 
+    daemon.lobby.close();
+    let _ = timeout(FAREWELL, daemon.lobby.until_unused()).await;
     let is_drained = matches!(outcome, Ok(Stopped::Drained));
     let is_leaving = is_drained || daemon.worker.config.embedded_for.is_some();
     if is_leaving {
@@ -131,7 +138,11 @@ pub async fn run(mut worker: Worker, stop: CancellationToken) -> Result<Stopped,
     reconciler.empty_pools().await;
     history.close();
     if heartbeat.has_beaten() {
-        let _ = timeout(FAREWELL, history.upload()).await;
+        let _ = timeout(
+            FAREWELL,
+            futures::future::join(history.upload(), daemon.printed.flush(&daemon)),
+        )
+        .await;
     }
     if is_drained {
         let left = stop.run_until_cancelled(leave(&daemon, &mut heartbeat)).await;

@@ -2,7 +2,9 @@
 
 use std::sync::{Arc, Weak};
 
-use bucket_layout::resident::{Account, Description, MAX_PER_WORKER, Phase, Spec, State as Is};
+use bucket_layout::resident::{
+    Account, DESTROYED, Description, MAX_PER_WORKER, Phase, Spec, State as Is,
+};
 use bucket_layout::{ResidentId, SandboxId};
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -10,8 +12,6 @@ use worker_api::{Claim, Refusal, Why};
 
 use crate::daemon::Daemon;
 use crate::state::{Held, Resident, ResidentVm, State};
-
-pub(crate) const DESTROYED: &str = "it was destroyed";
 
 /// Each takes a few writes to the state folder, during which the worker does nothing else.
 const MAX_COPIES: u32 = 100;
@@ -252,7 +252,7 @@ fn take_from_pool(daemon: &Daemon, state: &mut State, claim: Claim) -> Result<Re
         found.ok_or_else(|| refuse(format!("worker {} has no such VM in a pool", config.name)))?;
     let spec = Arc::new(claim.into_spec(id, shape, surroundings.now())?);
     State::misfit(config, &spec)
-        .or_else(|| state.quota_lack(&spec))
+        .or_else(|| state.quota_lack(&spec.terms.tenant, spec.resources()))
         .map_or(Ok(()), |it| Err(refuse(it)))?;
     demand_place(state, 1)?;
 

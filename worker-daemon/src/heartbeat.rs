@@ -97,7 +97,9 @@ impl<'a> Heartbeat<'a> {
         let interval = {
             let state = self.daemon.state();
             let idle = state.journal().timing.heartbeat();
-            if state.running().is_empty() && state.lodged() == Resources::default() {
+            if state.running().is_empty()
+                && state.lodged() + state.serving() == Resources::default()
+            {
                 idle
             } else {
                 idle.min(BUSY_INTERVAL)

@@ -11,7 +11,7 @@
 //! | `live` | running sandboxes | their latest output |
 //!
 //! Users of long-lived sandboxes come through the `api` to the `desk`, which only notes what they
-//! want in that state, and waits for `reconcile`.
+//! want in that state, and waits for `reconcile`. Requests to services come through it to the `lobby`.
 //!
 //! Every fact is in the state folder before anything depends on it, so a crash at any line leaves
 //! just another state to start from.
@@ -24,13 +24,16 @@ mod heartbeat;
 mod introduce;
 mod live;
 mod load;
+mod lobby;
 mod meter;
 mod poll;
+mod printed;
 mod qemu;
 mod reconcile;
 mod residents;
 mod sandboxes;
 mod secrets;
+mod services;
 mod signers;
 mod state;
 mod upload;
@@ -50,12 +53,14 @@ pub use api::{Certificate, Server};
 pub use config_file::file_name;
 pub use daemon::run;
 pub use desk::{Desk, Visit};
+pub use lobby::Seat;
 pub use qemu::{CheckpointKeys, QemuResidents, QemuSandboxes};
 pub use reconcile::read_ending;
 pub use residents::{Lodging, ResidentVms, Saved, Source};
 pub use sandbox::{Ending, LiveFiles, RunError};
 pub use sandboxes::{Attachment, Exit, HostUse, Launch, Output, RunTime, Sandboxes};
 pub use secrets::{SecretError, Secrets};
+pub use services::{Origin, ServiceVms, Sign};
 
 /// All that a worker is given.
 #[derive(Clone)]

@@ -4,6 +4,7 @@ mod host;
 mod outputs;
 mod parts;
 mod residents;
+mod services;
 
 use std::path::Path;
 use std::{fs, io};

@@ -7,6 +7,7 @@ mod fair;
 mod lists;
 mod namespaces;
 mod residents;
+mod services;
 mod setback;
 mod start;
 mod supply;
@@ -33,6 +34,7 @@ use conclude::{Conclusion, conclude};
 use lists::{Fetched, Lists};
 use namespaces::Namespaces;
 use residents::Residents;
+use services::Services;
 use supply::Supply;
 use turns::Turns;
 
@@ -48,6 +50,7 @@ enum Done {
     List(JobId, Fetched),
     Part(Blob, Result<(), String>),
     Resident(residents::Done),
+    Service(services::Done),
     Release,
 }
 
@@ -61,6 +64,7 @@ pub(crate) struct Reconciler<'a> {
     supply: Supply,
     namespaces: Namespaces<'a>,
     residents: Option<Residents<'a>>,
+    services: Option<Services<'a>>,
     /// Jobs that it could not fetch and has given back: why, and until when it says so.
     given_up: BTreeMap<JobId, (String, Instant)>,
     bench: Bench,
@@ -84,6 +88,7 @@ impl<'a> Reconciler<'a> {
             supply: Supply::open(&daemon.worker),
             namespaces: Namespaces::open(&daemon.worker, &daemon.state())?,
             residents,
+            services: None,
             given_up,
             bench,
             turns: Turns::new(),
@@ -91,6 +96,7 @@ impl<'a> Reconciler<'a> {
             despair: None,
         };
         let state = daemon.state();
+        this.services = Services::adopting(daemon, &state, &this.namespaces);
         for orphan in sandboxes.list()?.into_iter().filter(|id| !state.running().contains_key(id)) {
             this.release(orphan);
         }
@@ -121,6 +127,7 @@ impl<'a> Reconciler<'a> {
                 biased;
                 () = self.namespaces.until_news() => {}
                 Some(done) = async { self.residents.as_mut()?.next().await } => self.take_in(Done::Resident(done)),
+                Some(done) = async { Some(self.services.as_mut()?.next().await) } => self.take_in(Done::Service(done)),
                 Some(done) = self.under_way.next() => self.take_in(done),
                 () = self.daemon.wake.reconcile.notified() => {}
                 () = sleep_until(alarm.unwrap_or_else(Instant::now)), if alarm.is_some() => {}
@@ -183,6 +190,11 @@ impl<'a> Reconciler<'a> {
                     residents.take_in(&mut state, done, &mut self.supply);
                 }
             }
+            Done::Service(ended) => {
+                if let Some((services, (vm, error))) = self.services.as_mut().zip(ended) {
+                    services.take_in(&state, vm, error, &mut self.supply);
+                }
+            }
             Done::Release => {}
         }
     }
@@ -203,6 +215,9 @@ impl<'a> Reconciler<'a> {
         self.stop_unwanted(&state);
         state.troubles.bench = self.bench.cause();
         let made_way = self.turns.makes_way_until();
+        let services = self.services.as_mut();
+        let of_services =
+            services.and_then(|it| it.reconcile(&mut state, &mut self.supply, &self.namespaces));
         self.namespaces.survey(&state);
         let residents = self.residents.as_mut();
         let of_residents =
@@ -230,6 +245,7 @@ impl<'a> Reconciler<'a> {
             given_up,
             drain,
             of_residents,
+            of_services,
             self.supply.next_retry(),
             self.namespaces.next_leave(),
         ]
@@ -324,6 +340,7 @@ fn is_cancelled(state: &State, job: JobId) -> bool {
 fn is_drained(state: &State) -> bool {
     state.drains_by().is_some()
         && state.running().is_empty()
+        && state.instances().is_empty()
         && state.spool().due().is_none()
         && state
             .residents

@@ -10,13 +10,15 @@ use bucket_layout::resident::{Checkpoint, Door, Platform, Shape, Spec};
 use bucket_layout::{Blob, Bucket, SandboxId};
 use sandbox::{LiveFiles, RunError};
 
-use crate::{Desk, RunTime};
+use crate::{Desk, RunTime, ServiceVms};
 
-/// What a worker that takes long-lived sandboxes is given.
+/// What a worker that takes long-lived sandboxes and services is given.
 #[derive(Clone)]
 pub struct Lodging {
     /// Their VMs.
     pub vms: Arc<dyn ResidentVms>,
+    /// Those of its services.
+    pub services: Arc<dyn ServiceVms>,
     /// Where users are told to find it.
     pub door: Door,
     /// What serves them there.

@@ -39,6 +39,10 @@ impl Signers {
         self.hint.notify_one();
     }
 
+    pub(crate) fn is_revoked(&self, id: KeyId) -> bool {
+        self.known.borrow().as_ref().and_then(|it| it.keys.get(&id)).is_some_and(|it| it.is_revoked)
+    }
+
     /// A key that is known costs no request. One that is not means "poll now".
     pub(crate) async fn find(&self, id: KeyId) -> Option<Signer> {
         let mut known = self.known.subscribe();

@@ -2,6 +2,7 @@
 
 mod folder;
 mod hosting;
+mod instances;
 mod meter;
 mod records;
 mod residents;
@@ -12,6 +13,7 @@ mod warm;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bucket_layout::head::{Head, Timing};
@@ -24,8 +26,10 @@ use bucket_layout::{
 use tokio::time::Instant;
 
 use crate::Worker;
+use crate::lobby::Lobby;
 pub(crate) use folder::{File, Folder};
 pub(crate) use hosting::Shelf;
+pub(crate) use instances::{Expected, InstanceRecord};
 use meter::Meter;
 pub(crate) use meter::Run;
 pub(crate) use records::{Bill, Entry, Event, Identity, Journal, Progress, Running};
@@ -48,7 +52,13 @@ pub(crate) struct State {
     running: BTreeMap<SandboxId, Running>,
     pub(crate) residents: BTreeMap<ResidentId, Held>,
     pub(crate) shelves: BTreeMap<Digest, Shelf>,
-    /// What those two have or are about to, and so tasks may not.
+    instances: BTreeMap<SandboxId, InstanceRecord>,
+    /// Their requests, which have a lock of their own. This one is taken first.
+    pub(crate) lobby: Arc<Lobby>,
+    pub(crate) expected: Expected,
+    /// The room that long-lived sandboxes wait for.
+    pub(crate) awaited: Resources,
+    /// What all those have or are about to, and so tasks may not.
     pub(crate) set_aside: Resources,
     /// Something about them that the status and their users have yet to hear.
     pub(crate) has_resident_news: bool,
@@ -122,6 +132,10 @@ impl State {
             meter: folder.read(File::Meter)?.unwrap_or_default(),
             residents: residents::read(&folder)?,
             shelves: BTreeMap::new(),
+            instances: instances::read(&folder, &spooled)?,
+            lobby: Arc::default(),
+            expected: Expected::default(),
+            awaited: Resources::default(),
             set_aside: Resources::default(),
             has_resident_news: false,
             folder,
@@ -255,11 +269,11 @@ impl State {
     ) -> io::Result<()> {
         self.writing(|Self { spool, folder, .. }| {
             spool.append(entry, outputs, due, || {
-                entry.sandbox().map_or(Ok(()), |id| folder.remove(File::Running(id)))
+                entry.record().map_or(Ok(()), |file| folder.remove(file))
             })
         })?;
         self.progress.apply(entry);
-        entry.sandbox().map(|id| self.running.remove(&id));
+        entry.sandbox().map(|id| (self.running.remove(&id), self.instances.remove(&id)));
         Ok(())
     }
 

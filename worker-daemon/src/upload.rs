@@ -254,7 +254,7 @@ fn sort(state: &State, batch: &[Spooled]) -> Sorted {
             Event::Account(account) if entry.log == state.journal().log => {
                 sorted.accounts.push(Account::clone(account))
             }
-            Event::Metered | Event::Account(_) => {}
+            Event::Metered | Event::Account(_) | Event::InstanceEnded(_) => {}
         }
     }
     sorted.settled = settled

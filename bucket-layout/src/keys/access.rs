@@ -16,7 +16,8 @@ pub enum Role {
     Planner,
     /// `worker`.
     Worker,
-    /// Builds templates, edits configuration, submits and steers jobs, and creates sandboxes.
+    /// Builds templates, edits configuration, submits and steers jobs, creates sandboxes, and deploys
+    /// services.
     Submitter,
     /// Anything that only reads.
     Dashboard,
@@ -100,7 +101,7 @@ fn of_worker(name: &CellName) -> Grants {
             .and_below(
                 [Results, Attempts, Events, Usage, Capacity].map(|it| reports::table(it, name)),
             )
-            .and_below([all_outputs(), checkpoints(name)]),
+            .and_below([all_outputs(), checkpoints(name), services::outputs(name)]),
         delete: Prefixes::below([config::reports(), probes()]),
     }
 }
@@ -110,7 +111,7 @@ fn of_submitter(name: &CellName) -> Grants {
         read: Prefixes::everything(),
         write: Prefixes::below([jobs(), templates(), parts(), blobs(), inbox(name)])
             .and_below([config::namespaces(), residents::names(), probes()])
-            .and([marker(), signers()]),
+            .and([marker(), signers(), services::directory(name)]),
         delete: Prefixes::below([blobs(), probes()]),
     }
 }

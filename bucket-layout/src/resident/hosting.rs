@@ -7,9 +7,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Checkpoint, Spec};
+use crate::service::Presence;
 use crate::{
-    AssignmentId, Cpus, Digest, KeyId, Mebibytes, ResidentId, Resources, SandboxName, Size,
-    TemplateName, TenantName,
+    AssignmentId, Cpus, Digest, KeyId, Mebibytes, ResidentId, Resources, SandboxName, ServiceId,
+    Size, TemplateName, TenantName,
 };
 
 /// Of a worker that serves the API.
@@ -23,6 +24,9 @@ pub struct Hosting {
     pub residents: BTreeMap<ResidentId, Sighting>,
     /// By [`Grant::id`](super::Grant::id).
     pub pools: BTreeMap<Digest, Stock>,
+    /// Those that it has been asked for lately.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub services: BTreeMap<ServiceId, Presence>,
 }
 
 impl Hosting {
@@ -32,9 +36,15 @@ impl Hosting {
         awake.map(|it| it.resources).sum()
     }
 
-    /// That, and what its pools' VMs have reserved.
+    /// What its services' instances have reserved.
+    pub fn serving(&self) -> Resources {
+        self.services.values().filter_map(|it| Some(it.reserved.as_ref()?.1)).sum()
+    }
+
+    /// Both, and what its pools' VMs have reserved.
     pub fn used(&self) -> Resources {
-        self.lodged() + self.pools.values().map(|it| it.size.resources().times(it.ready)).sum()
+        let pooled = self.pools.values().map(|it| it.size.resources().times(it.ready)).sum();
+        self.lodged() + self.serving() + pooled
     }
 }
 

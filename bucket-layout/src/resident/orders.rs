@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Account, Description, Grant, Phase, Spec, State};
-use crate::{AssignmentId, Digest, LogId, ResidentId, Resources, TenantName, WorkerName};
+use crate::{AssignmentId, Digest, LogId, ResidentId, Resources, TenantName, WorkerName, service};
 
 /// A request about one sandbox. A tenure makes it void once the sandbox has gone on from there.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,7 +71,7 @@ impl PlannedResident {
     }
 }
 
-/// All that a plan tells one worker of long-lived sandboxes. It needs no word to keep one.
+/// All that a plan tells one worker of long-lived sandboxes and services. It needs no word to keep one.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Orders {
     /// Each stands until the worker has answered it.
@@ -82,6 +82,9 @@ pub struct Orders {
     pub quotas: BTreeMap<TenantName, Resources>,
     /// The plan has taken in every account below this segment.
     pub heard: u32,
+    /// None in a cell that has no services.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub services: Option<service::Grant>,
 }
 
 /// What to do with one sandbox.

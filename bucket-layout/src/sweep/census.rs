@@ -1,9 +1,10 @@
-//! Finds what every template, job and long-lived sandbox uses.
+//! Finds what every template, job, service and long-lived sandbox uses.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::services::{Specs, specs_in};
 use crate::job::{JobRecord, Role, Stage, Templates};
 use crate::keys::{self, Key};
 use crate::store::{Listed, When};
@@ -25,6 +26,7 @@ pub(super) struct Census {
     staged: BTreeMap<Key, Versioned<JobRecord>>,
     /// Finished jobs, with their listing's tag. Each is read once for as long as that stays.
     finished: BTreeMap<Key, (String, Holding)>,
+    specs: Specs,
 }
 
 /// What one job keeps.
@@ -80,11 +82,15 @@ impl Census {
             }
         }
 
+        let mut specs = Specs::new();
         for cell in bucket.cells().await? {
+            specs.extend(specs_in(bucket, &cell, &self.specs).await?);
             let templates = super::residents::templates_in(bucket, &cell).await?;
             uses.copies.extend(templates.iter().flat_map(|it| it.parts()).map(|part| part.copy));
         }
 
+        uses.copies.extend(specs.keys().map(|spec| &spec.copy).chain(specs.values().flatten()));
+        self.specs = specs;
         let known = &self.finished;
         let reads = bucket.list(&keys::jobs()).await?.into_iter().map(|listed| async move {
             let found = match known.get(&listed.key).filter(|(tag, _)| *tag == listed.change_tag) {

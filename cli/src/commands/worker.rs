@@ -63,11 +63,12 @@ impl Worker {
             config.offer.capacity,
             config.cell
         );
+        let lodging = api.serve(&state_dir, sandboxes.clone(), config.offer.cache_bytes).await?;
         let worker = worker_daemon::Worker {
             config,
             bucket,
             disk,
-            lodging: Some(api.serve(&state_dir, sandboxes.clone()).await?),
+            lodging: Some(lodging),
             sandboxes,
             surroundings: monitoring::surroundings(),
             notice,

@@ -14,12 +14,6 @@ const MAX_PRIORITY: i32 = 1000;
 /// Each attempt is a row in the reports, and a task that failed this often will not pass.
 const MAX_RETRIES: u32 = 100;
 
-/// Output is searched for the value of each.
-const MAX_SECRETS: usize = 64;
-
-/// A worker polls each, and a guest holds each in its RAM.
-const MAX_NAMESPACES: usize = 16;
-
 const NETWORK_FORMS: &str = r#"write "none", "public" or { allow = ["example.org:443"] }"#;
 
 pub(super) fn read(document: &Document<'_>) -> Result<Terms, InputError> {
@@ -59,7 +53,7 @@ fn network(document: &Document<'_>) -> Result<Vec<String>, InputError> {
 fn secrets(document: &Document<'_>) -> Result<Vec<String>, InputError> {
     let env = document.entries("env")?;
     let mut names = Vec::new();
-    for item in document.items("secrets", document.get("secrets"), MAX_SECRETS)? {
+    for item in document.items("secrets", document.get("secrets"), Terms::MAX_SECRETS)? {
         let name = document.constant("secrets", item, values::secret_name)?;
         if env.iter().any(|(variable, ..)| *variable == name) {
             let cause = format!("{} is in both `secrets` and `env`", quote(&name));
@@ -75,7 +69,7 @@ fn secrets(document: &Document<'_>) -> Result<Vec<String>, InputError> {
 /// Sorted, since their order means nothing.
 fn config(document: &Document<'_>) -> Result<Vec<NamespaceName>, InputError> {
     let mut names = BTreeSet::new();
-    for item in document.items("config", document.get("config"), MAX_NAMESPACES)? {
+    for item in document.items("config", document.get("config"), Terms::MAX_NAMESPACES)? {
         let name = document.constant("config", item, Ok)?;
         if !names.insert(document.name("config", item)?) {
             let cause = format!("`config` names {} twice", quote(&name));

@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use bucket_layout::signers::{Signer, Signers};
-use bucket_layout::{FleetId, KeyId, ResidentId, Surroundings, TenantName, WriteId, keys};
+use bucket_layout::{FleetId, KeyId, ResidentId, Surroundings, TenantName, keys};
 use tempfile::NamedTempFile;
 use worker_api::{Claims, Operation, Remote, SigningKey};
 
@@ -37,7 +37,7 @@ impl Credentials {
         }
         if !self.key_file.exists() {
             // Of two commands that start together, both use the key of the first.
-            let stored = draft(&self.key_file, &generate(surroundings))
+            let stored = draft(&self.key_file, &SigningKey::from_seed(surroundings.key()))
                 .and_then(|it| Ok(it.persist_noclobber(&self.key_file)?));
             stored.map(drop).or_else(|error| {
                 if self.key_file.exists() {
@@ -94,7 +94,8 @@ impl Sandboxes<'_> {
 
     /// Gives this user a new key. The old one stays valid until it is revoked.
     pub async fn rotate_key(&self) -> Result<KeyId, Error> {
-        let (key, path) = (generate(&self.surroundings), &self.credentials.key_file);
+        let (key, path) =
+            (SigningKey::from_seed(self.surroundings.key()), &self.credentials.key_file);
         let draft = draft(path, &key).map_err(|error| unwritable(path, &error))?;
         self.add_key(&key).await?;
         draft.persist(path).map(|_| key.id()).map_err(|error| unwritable(path, &error.error))
@@ -138,8 +139,12 @@ impl Sandboxes<'_> {
     }
 
     async fn add_key(&self, key: &SigningKey) -> Result<(), Error> {
-        let signer =
-            Signer { public: key.public(), added_at: self.surroundings.now(), is_revoked: false };
+        let signer = Signer {
+            public: key.public(),
+            added_at: self.surroundings.now(),
+            is_revoked: false,
+            is_gateway: false,
+        };
         let add = |keys: &mut BTreeMap<KeyId, Signer>| match keys.get(&key.id()) {
             Some(Signer { is_revoked: true, .. }) => Err(Error::Input(format!(
                 "your signing key, {}, has been revoked\nhelp: `holdfast key rotate` makes another",
@@ -165,11 +170,6 @@ impl Sandboxes<'_> {
         };
         self.fleet().await?.ask_all(in_region).await.map(drop)
     }
-}
-
-fn generate(surroundings: &Surroundings) -> SigningKey {
-    let halves: [WriteId; 2] = [surroundings.id(), surroundings.id()];
-    SigningKey::from_seed(std::array::from_fn(|at| halves[at / 16].as_bytes()[at % 16]))
 }
 
 /// Only its owner can read it.

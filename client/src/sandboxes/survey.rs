@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bucket_layout::report::Status;
-use bucket_layout::resident::{Description, Grave, PlannedResident, Sighting, State};
+use bucket_layout::resident::{DESTROYED, Description, Grave, PlannedResident, Sighting, State};
 use bucket_layout::{CellName, FleetId, ResidentId, SandboxName, keys};
 use futures::future::join_all;
 use tokio::time::timeout;
@@ -112,7 +112,7 @@ impl Sandboxes<'_> {
         }
         if let Some(ended) = survey.sandboxes.iter().find(|it| is_called(it, target)) {
             return Err(has_ended(
-                ended.description.reason.clone().unwrap_or_else(|| "it was destroyed".to_owned()),
+                ended.description.reason.clone().unwrap_or_else(|| DESTROYED.to_owned()),
             ));
         }
         let last =

@@ -67,6 +67,14 @@ pub enum Action {
         /// Gives it a terminal in place of pipes.
         terminal: Option<Size>,
     },
+    /// Runs a service's server, as [`Self::Exec`] does. Its channel waits for a line for ever, and
+    /// its output for no acknowledgement: what has been sent, or cannot be kept, is forgotten.
+    Serve {
+        /// The program and its arguments.
+        argv: Vec<String>,
+        /// Where the entries of [`Disk::Inputs`](super::Disk::Inputs) are mounted first.
+        places: Vec<String>,
+    },
     /// Connects to a TCP port on the guest's loopback.
     Connect(u16),
     /// Outputs a file.

@@ -25,7 +25,9 @@ use bucket_layout::{LogId, ResidentId, Resources};
 use self::hosts::Hosts;
 use self::quotas::Quotas;
 pub(super) use self::register::Register;
+use super::services;
 use crate::inputs::Inputs;
+use bucket_layout::service::Grant;
 
 /// What is not for tasks.
 #[derive(Default)]
@@ -48,6 +50,7 @@ pub(super) fn decide(plan: &mut Plan, inputs: &Inputs) -> Taken {
         |orders: &Orders| *orders != Orders { heard: orders.heard, ..Orders::default() };
     if plan.residents.is_empty()
         && inputs.residents.pools.as_ref().is_none_or(Vec::is_empty)
+        && inputs.services.as_ref().is_none_or(|it| it.services.is_empty())
         && !plan.logs.values().any(|log| has_orders(&log.orders))
     {
         return Taken::default();
@@ -55,19 +58,45 @@ pub(super) fn decide(plan: &mut Plan, inputs: &Inputs) -> Taken {
     let (mut hosts, mut quotas) = (Hosts::of(plan, inputs), Quotas::of(plan, inputs));
     place::offer(plan, &mut hosts, &mut quotas, inputs);
     place::choose_moves(plan, &mut hosts, inputs);
+    let mut services = grant_services(plan, &mut hosts, inputs);
     let mut pools = pools::grant(plan, &mut hosts, inputs);
 
     let mut orders = orders(plan, inputs);
     for (id, log) in &mut plan.logs {
         let (residents, pools) =
             (orders.remove(id).unwrap_or_default(), pools.remove(id).unwrap_or_default());
-        let quotas = quotas.on(*id, pools.values().any(|grant| grant.count > 0), &log.orders);
-        let orders = Orders { residents, pools, quotas, heard: log.orders.heard };
+        let services = services.remove(id).unwrap_or_else(|| log.orders.services.clone());
+        let is_open_to_all = services.is_some() || pools.values().any(|grant| grant.count > 0);
+        let quotas = quotas.on(*id, is_open_to_all, &log.orders);
+        let orders = Orders { residents, pools, quotas, heard: log.orders.heard, services };
         if *log.orders != orders {
             log.orders = Arc::new(orders);
         }
     }
     Taken { room: hosts.taken(), quotas: quotas.wanted }
+}
+
+/// For each host, unless the directory cannot be read. What instances have, and their headroom, is
+/// then not for tasks.
+fn grant_services(
+    plan: &Plan,
+    hosts: &mut Hosts,
+    inputs: &Inputs,
+) -> BTreeMap<LogId, Option<Grant>> {
+    let room = BTreeMap::from_iter(hosts.all.iter().map(|it| (it.status.log, it.room())));
+    let mut grants = BTreeMap::new();
+    if let Some(directory) = &inputs.services {
+        let mut granted = services::grants(directory, plan, inputs, &room);
+        grants.extend(room.keys().map(|log| (*log, granted.remove(log))));
+    }
+    for host in &mut hosts.all {
+        let log = host.status.log;
+        let grant = grants.get(&log).unwrap_or(&plan.logs[&log].orders.services);
+        let headroom = grant.as_ref().map(|it| it.headroom).unwrap_or_default();
+        host.taken = host.taken + host.hosting.serving();
+        host.without_pools = host.taken + headroom;
+    }
+    grants
 }
 
 /// They follow from the plan, but for evictions: those stand until the worker's status lets go.

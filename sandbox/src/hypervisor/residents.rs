@@ -12,7 +12,7 @@ use super::{Hypervisor, ids_in};
 use crate::folder::{Folder, Progress};
 use crate::launcher::Extras;
 use crate::vm::Vm;
-use crate::{Accel, Binding, Checksum, Key, Machine, Resident, RunError, handshake};
+use crate::{Accel, Binding, Checksum, Key, Machine, Resident, RunError, disks, handshake};
 
 /// A rehearsal that takes longer is not worth its wait.
 const REHEARSAL: Duration = Duration::from_secs(5);
@@ -46,7 +46,8 @@ impl Hypervisor {
         network: &[String],
     ) -> Result<Resident, RunError> {
         let (folder, accel) = self.make_room_for(id, machine).await?;
-        let extras = Extras { inputs: None, outputs: None, network, disk: Some(folder.disk()) };
+        let inputs = Some(disks::blank_code(&folder.code())?);
+        let extras = Extras { inputs, outputs: None, network, disk: Some(folder.disk()) };
         let mut vm =
             Box::pin(self.launcher.fresh_vm(machine, extras, accel, folder.path())).await?;
         handshake::await_quiet(&mut vm, 0).await?;
@@ -97,7 +98,7 @@ impl Hypervisor {
         self.remove(self.resident_folder(id)?).await
     }
 
-    async fn make_room_for(
+    pub(super) async fn make_room_for(
         &self,
         id: &str,
         machine: &Machine,
@@ -108,7 +109,7 @@ impl Hypervisor {
         Ok((folder.map_err(RunError::host("create a sandbox"))?, accel))
     }
 
-    fn resident_folder(&self, id: &str) -> io::Result<Folder> {
+    pub(super) fn resident_folder(&self, id: &str) -> io::Result<Folder> {
         Folder::named(&self.residents, id)
     }
 }

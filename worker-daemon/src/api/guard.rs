@@ -5,16 +5,18 @@ use std::sync::{Arc, PoisonError};
 use axum::extract::FromRequestParts;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
-use bucket_layout::ResidentId;
+use bucket_layout::{KeyId, ResidentId};
 use worker_api::{Claims, MAX_CHANNELS, Operation, Refusal, Why};
 
 use super::listen::Caller;
 use super::{Refused, Server};
+use crate::daemon::Daemon;
 
 /// Whoever has shown a valid token.
 pub(super) struct Bearer {
     pub(super) server: Arc<Server>,
     pub(super) claims: Claims,
+    key: KeyId,
 }
 
 impl FromRequestParts<Arc<Server>> for Bearer {
@@ -33,7 +35,8 @@ impl FromRequestParts<Arc<Server>> for Bearer {
             Refusal::new(Why::Unauthorized, "there is no token: send `Authorization: Bearer TOKEN`")
         };
         let (token, daemon) = (token.ok_or_else(missing)?, server.desk.daemon().await);
-        let signer = daemon.signers.find(Claims::key_of(token)?).await;
+        let key = Claims::key_of(token)?;
+        let signer = daemon.signers.find(key).await;
         let claims = Claims::verify(
             token,
             signer.as_ref(),
@@ -41,11 +44,17 @@ impl FromRequestParts<Arc<Server>> for Bearer {
             daemon.worker.surroundings.now(),
         )?;
         request.extensions.get::<Caller>().inspect(|caller| caller.settled.cancel());
-        Ok(Self { server: server.clone(), claims })
+        Ok(Self { server: server.clone(), claims, key })
     }
 }
 
 impl Bearer {
+    /// For a connection that carries many requests under one token.
+    pub(super) fn is_still_valid(&self, daemon: &Daemon) -> bool {
+        self.claims.exp > daemon.worker.surroundings.now().as_second()
+            && !daemon.signers.is_revoked(self.key)
+    }
+
     /// For one operation on one sandbox.
     pub(super) async fn admit(self, operation: Operation, id: &str) -> Result<Pass, Refusal> {
         let id = id

@@ -10,10 +10,10 @@ use axum::http::{StatusCode, Uri};
 use axum::routing::{get, post};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use worker_api::{Claim, OPENAPI, Operation, Refusal, Why};
+use worker_api::{Claim, OPENAPI, Operation, Refusal, Why, serving};
 
 use super::guard::{Bearer, Place};
-use super::{Answer, Server, calls, channel, json, read_json};
+use super::{Answer, Server, calls, channel, json, read_json, requests};
 
 /// Room for the most variables and rules.
 const MAX_CLAIM_BYTES: usize = 512 << 10;
@@ -30,6 +30,7 @@ pub(super) fn router(server: Arc<Server>) -> Router {
         .route("/v1/sandboxes/{id}/exec", post(calls::exec))
         .route("/v1/sandboxes/{id}/files", get(calls::read).put(calls::write))
         .route("/v1/sandboxes/{id}/channels/{operation}", get(channel::upgrade))
+        .route(serving::PATH, get(requests::upgrade))
         .fallback(async move || (StatusCode::NOT_FOUND, json(&unknown)))
         .with_state(server)
 }
@@ -40,14 +41,14 @@ pub(super) fn query<T: DeserializeOwned>(uri: &Uri) -> Result<T, Refusal> {
         .map_err(|error| Refusal::bad_request(error.body_text()))
 }
 
-async fn list(Bearer { server, claims }: Bearer) -> Answer {
+async fn list(Bearer { server, claims, .. }: Bearer) -> Answer {
     claims.permit(Operation::Read)?;
     let mut all = server.desk.list().await;
     all.retain(|it| claims.cover(Some(it.id), Some(&it.tenant)).is_ok());
     Ok(json(&all))
 }
 
-async fn claim(Bearer { server, claims }: Bearer, body: Body) -> Answer {
+async fn claim(Bearer { server, claims, .. }: Bearer, body: Body) -> Answer {
     claims.permit(Operation::Create)?;
     let _place = Place::take(&server, None)?;
     let claim: Claim = read_json(body, MAX_CLAIM_BYTES).await?;

@@ -26,7 +26,9 @@ pub struct CheckpointKeys {
 
 /// They share a hypervisor, images and secrets with the worker's tasks.
 pub struct QemuResidents {
-    host: Arc<QemuSandboxes>,
+    pub(super) host: Arc<QemuSandboxes>,
+    /// For the snapshots of services.
+    pub(super) max_snapshot_bytes: u64,
     keys: CheckpointKeys,
     machine_type: String,
     /// One that an earlier daemon left is adopted at its first use.
@@ -35,28 +37,38 @@ pub struct QemuResidents {
 
 impl QemuResidents {
     /// Touches no VM yet.
-    pub fn new(host: Arc<QemuSandboxes>, keys: CheckpointKeys) -> Self {
-        Self { machine_type: host.hypervisor.machine_type(), host, keys, handles: Mutex::default() }
+    pub fn new(host: Arc<QemuSandboxes>, keys: CheckpointKeys, max_snapshot_bytes: u64) -> Self {
+        Self {
+            machine_type: host.hypervisor.machine_type(),
+            host,
+            max_snapshot_bytes,
+            keys,
+            handles: Mutex::default(),
+        }
     }
 
     pub(crate) fn connect(&self, vm: SandboxId) -> Option<Line> {
-        Some(self.handles().get(&vm)?.get()?.connect())
+        Some(self.known(vm)?.connect())
+    }
+
+    pub(super) fn known(&self, vm: SandboxId) -> Option<Resident> {
+        self.handles().get(&vm)?.get().cloned()
     }
 
     fn handles(&self) -> MutexGuard<'_, BTreeMap<SandboxId, Arc<OnceCell<Resident>>>> {
         self.handles.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn own(&self, vm: SandboxId, resident: Resident) {
+    pub(super) fn own(&self, vm: SandboxId, resident: Resident) {
         self.handles().insert(vm, Arc::new(resident.into()));
     }
 
-    async fn handle(&self, vm: SandboxId) -> Result<Resident, RunError> {
+    pub(super) async fn handle(&self, vm: SandboxId) -> Result<Resident, RunError> {
         let (cell, id) = (self.handles().entry(vm).or_default().clone(), vm.to_string());
         cell.get_or_try_init(|| self.host.hypervisor.adopt_resident(&id)).await.cloned()
     }
 
-    fn machine(&self, Shape { template, size, .. }: &Shape) -> Machine {
+    pub(super) fn machine(&self, Shape { template, size, .. }: &Shape) -> Machine {
         self.host.machine(template, size.resources(), size.writable())
     }
 
@@ -151,6 +163,7 @@ impl ResidentVms for QemuResidents {
             secrets: self.host.secrets.values(&spec.terms).map_err(RunError::Host)?,
             live: config,
             network: spec.terms.network.clone(),
+            ..Binding::default()
         };
         let counting = self.host.hypervisor.start_counting(&vm.to_string());
         counting.map_err(|error| RunError::Host(format!("cannot start its meter: {error}")))?;

@@ -81,6 +81,8 @@ impl<'a> Namespaces<'a> {
         let jobs = running.chain(self.waiting_jobs(state));
         let residents =
             state.residents.values().filter(|it| it.is_lively()).map(|it| &it.spec().terms);
+        let services = state.instances().values().map(|it| &it.spec).chain(&state.expected.specs);
+        let residents = residents.chain(services.map(|it| &it.terms));
         let needed: BTreeSet<_> =
             jobs.map(|job| &job.terms).chain(residents).flat_map(|it| &it.config).collect();
         for &name in &needed {

@@ -94,10 +94,11 @@ impl<'a> Residents<'a> {
         let mut this =
             Self { daemon, vms: &*lodging.vms, under_way, efforts, watched, gone, refill, alarm };
         let known = owned_vms(&daemon.state());
+        let instances = BTreeSet::from_iter(daemon.state().instances().keys().copied());
         this.vms
             .list()?
             .into_iter()
-            .filter(|vm| !known.contains(vm))
+            .filter(|vm| !known.contains(vm) && !instances.contains(vm))
             .for_each(|vm| this.release(vm));
         known.into_iter().for_each(|vm| this.watch(vm));
         Ok(Some(this))
@@ -147,7 +148,10 @@ impl<'a> Residents<'a> {
         }
         self.efforts
             .retain(|id, effort| state.residents.contains_key(id) || effort.coming.is_some());
-        self.stock_pools(state, supply, awaited);
+        if std::mem::replace(&mut state.awaited, awaited) != awaited {
+            self.daemon.wake.reconcile.notify_one();
+        }
+        self.stock_pools(state, supply);
 
         if std::mem::take(&mut state.has_resident_news) {
             self.daemon.wake.users.notify_waiters();
@@ -161,7 +165,7 @@ impl<'a> Residents<'a> {
         let owned = {
             let mut state = self.daemon.state();
             state.shelves.values_mut().for_each(|shelf| shelf.ready.clear());
-            owned_vms(&state)
+            &owned_vms(&state) | &state.instances().keys().copied().collect()
         };
         let spare =
             self.vms.list().unwrap_or_default().into_iter().filter(|vm| !owned.contains(vm));
@@ -196,7 +200,7 @@ impl<'a> Residents<'a> {
                 }
                 Step::Start => match self.obstacle(state, held, (supply, namespaces), *awaited) {
                     None => {
-                        supply.touch(&spec.shape.template);
+                        supply.touch(spec.shape.template.parts());
                         self.start(state, id)?;
                     }
                     Some(obstacle) => {
@@ -271,7 +275,7 @@ impl<'a> Residents<'a> {
         }
         if !held.has_room() {
             let room = config.offer.capacity.minus(awaited);
-            if let Some(cause) = state.quota_lack(spec) {
+            if let Some(cause) = state.quota_lack(&spec.terms.tenant, spec.resources()) {
                 return Some(Obstacle::Anywhere(cause));
             } else if !spec.resources().fits_in(room.minus(state.lodged())) {
                 return Some(Obstacle::Here(format!("worker {} has no room", config.name)));
@@ -294,7 +298,9 @@ impl<'a> Residents<'a> {
     ) {
         let (trouble, could_move, keeps_room) = match obstacle {
             Obstacle::Coming => (None, false, true),
-            Obstacle::Room => (Some("it waits for a task to end".to_owned()), true, true),
+            Obstacle::Room => {
+                (Some("it waits for a task or an instance to end".to_owned()), true, true)
+            }
             Obstacle::Anywhere(cause) => (Some(cause), false, false),
             Obstacle::Here(cause) => (Some(cause), true, false),
         };

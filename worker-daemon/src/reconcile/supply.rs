@@ -44,7 +44,7 @@ impl Supply {
         self.cache.find(worker.sandboxes.cached().unwrap_or_default());
     }
 
-    /// Long-lived sandboxes ask for room first, then every queue's next task, and then those behind
+    /// Services and long-lived sandboxes ask for room first, then every queue's next task, and then those behind
     /// them. No task passes one for which there is none yet, so a large image cannot starve.
     pub(super) fn look(
         &self,
@@ -60,12 +60,16 @@ impl Supply {
         let shapes = shapes.chain(shelves.map(|it| (&it.grant.shape, it.vms() > 0)));
         let lodged = shapes.clone().filter(|(_, has_vm)| *has_vm);
         let in_use = in_use.chain(lodged.flat_map(|(shape, _)| shape.template.parts().copied()));
+        let instances = state.instances().values();
+        let in_use = in_use
+            .chain(instances.flat_map(|it| it.spec.parts().chain([&it.deployment.spec])).copied());
         let mut outlook = Outlook {
             ready: vec![None; queues.len()],
             troubles: BTreeMap::new(),
             window: self.cache.window(in_use.map(|part| part.blob)),
             failing: BTreeSet::new(),
         };
+        state.expected.parts.iter().for_each(|parts| _ = self.ask_for(&mut outlook, parts));
         for (shape, _) in shapes {
             self.ask_for(&mut outlook, &Vec::from_iter(shape.template.parts().copied()));
         }
@@ -127,8 +131,8 @@ impl Supply {
         template.parts().all(|part| self.has(part.blob))
     }
 
-    pub(super) fn touch(&mut self, template: &Template) {
-        template.parts().for_each(|part| self.cache.touch(part.blob));
+    pub(super) fn touch<'p>(&mut self, parts: impl Iterator<Item = &'p Part>) {
+        parts.for_each(|part| self.cache.touch(part.blob));
     }
 
     pub(super) fn has(&self, blob: Blob) -> bool {

@@ -24,6 +24,7 @@ pub(crate) enum File {
     /// The last known good keys that sign tokens.
     Signers,
     Running(SandboxId),
+    Instance(SandboxId),
     Resident(ResidentId),
     /// Its latest, which the bucket has too unless it is a fork's seed.
     Checkpoint(ResidentId),
@@ -47,6 +48,7 @@ impl fmt::Display for File {
             Self::Resident(id) => write!(f, "resident-{id}"),
             Self::Checkpoint(id) => write!(f, "checkpoint-{id}"),
             Self::Running(id) => write!(f, "running-{id}"),
+            Self::Instance(id) => write!(f, "instance-{id}"),
             Self::Spool(number) => write!(f, "spool-{number}"),
             Self::Output(number, stream) => write!(f, "output-{number}-{stream}"),
             Self::Tasks(digest) => write!(f, "tasks-{digest}"),
@@ -59,6 +61,7 @@ impl File {
     fn parse(name: &str) -> Option<Self> {
         match name.split('-').collect::<Vec<_>>()[..] {
             ["running", id] => id.parse().ok().map(Self::Running),
+            ["instance", id] => id.parse().ok().map(Self::Instance),
             ["resident", id] => id.parse().ok().map(Self::Resident),
             ["checkpoint", id] => id.parse().ok().map(Self::Checkpoint),
             ["spool", number] => number.parse().ok().map(Self::Spool),

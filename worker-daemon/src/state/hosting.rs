@@ -1,7 +1,9 @@
 //! The room that a worker's long-lived sandboxes and pools have, and what it tells of them.
 
-use bucket_layout::resident::{self, Description, Grant, Hosting, Phase, Sighting, Spec, Stock};
-use bucket_layout::{Resources, SandboxId};
+use bucket_layout::resident::{
+    self, Description, Grant, Hosting, Phase, Shape, Sighting, Spec, Stock,
+};
+use bucket_layout::{Resources, SandboxId, TenantName, Terms};
 
 use super::{Held, State, Work};
 use crate::{Config, Lodging};
@@ -19,8 +21,8 @@ impl Shelf {
         self.ready.len() as u32 + u32::from(self.is_filling)
     }
 
-    pub(crate) fn suits(&self, spec: &Spec) -> bool {
-        self.grant.shape == spec.shape && self.grant.network == spec.terms.network
+    pub(crate) fn has_vm_for(&self, shape: &Shape, terms: &Terms) -> bool {
+        !self.ready.is_empty() && self.grant.shape == *shape && self.grant.network == terms.network
     }
 }
 
@@ -38,17 +40,19 @@ impl State {
     pub(crate) fn reserved(&self) -> Resources {
         self.running.values().map(|it| it.task.resources).sum::<Resources>()
             + self.lodged()
+            + self.serving()
             + self.pooled()
     }
 
-    /// Why its tenant's quota lets this one not start, as far as the last plan knew.
-    pub(crate) fn quota_lack(&self, spec: &Spec) -> Option<String> {
-        let tenant = &spec.terms.tenant;
+    /// Why a tenant's quota lets no more of this size start, as far as the last plan knew.
+    pub(crate) fn quota_lack(&self, tenant: &TenantName, size: Resources) -> Option<String> {
         let allowed = self.orders()?.quotas.get(tenant)?;
+        let residents = self.residents.values().filter(|it| it.has_room()).map(Held::spec);
+        let instances = self.instances.values().map(|it| (&it.spec.terms, &it.spec.shape));
+        let all = residents.map(|it| (&it.terms, &it.shape)).chain(instances);
         let own =
-            self.residents.values().filter(|it| it.has_room() && it.spec().terms.tenant == *tenant);
-        let Resources { cpus, memory, .. } =
-            own.map(|it| it.spec().resources()).sum::<Resources>() + spec.resources();
+            all.filter(|(terms, _)| terms.tenant == *tenant).map(|(_, it)| it.size.resources());
+        let Resources { cpus, memory, .. } = own.sum::<Resources>() + size;
         (cpus > allowed.cpus || memory > allowed.memory)
             .then(|| format!("tenant {tenant} has no room in its quota"))
     }
@@ -105,6 +109,7 @@ impl State {
             platform: vms.platform(),
             residents: residents.collect(),
             pools: pools.collect(),
+            services: self.lobby.lock().by_id.iter().map(|(&id, it)| (id, it.presence())).collect(),
         }
     }
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::records::Bill;
-use super::{Entry, Event, File, Identity, Running, State};
+use super::{Entry, Event, File, Identity, InstanceRecord, Running, State};
 use crate::{RunTime, Worker};
 
 /// Of the spool's, in a status. More only gather in an outage, when no status is written either.
@@ -32,15 +32,19 @@ impl Record for Meter {
 pub(crate) enum Run<'a> {
     Task(&'a Running),
     Resident(&'a Account),
+    Instance(&'a InstanceRecord),
 }
 
 impl Run<'_> {
-    /// With an empty bill. In the reports, a long-lived sandbox stands for its own job.
+    /// With an empty bill. In the reports, a long-lived sandbox or a service stands for a job.
     pub(super) fn entry(self, current: LogId) -> Entry {
         let (log, assignment, job) = match self {
             Self::Task(running) => (running.log, running.task.assignment, running.job.id),
             Self::Resident(account) => {
                 (current, account.tenure, (*account.spec.id.as_bytes()).into())
+            }
+            Self::Instance(InstanceRecord { service, .. }) => {
+                (current, (*service.as_bytes()).into(), (*service.as_bytes()).into())
             }
         };
         Entry { log, assignment, job, event: Event::Metered, bill: Bill::default() }
@@ -54,6 +58,10 @@ impl Run<'_> {
             Self::Resident(Account { spec, .. }) => {
                 let name = spec.name.as_str().parse().expect("all names have one form");
                 (spec.resources(), &spec.terms, name, (*spec.id.as_bytes()).into(), 0)
+            }
+            Self::Instance(InstanceRecord { service, spec, .. }) => {
+                let name = spec.name.as_str().parse().expect("all names have one form");
+                (spec.shape.size.resources(), &spec.terms, name, (*service.as_bytes()).into(), 0)
             }
         };
         Usage {
@@ -82,7 +90,7 @@ impl State {
         let readings = self.runs().filter_map(|(id, run)| {
             let reading = match run {
                 Run::Task(_) => worker.sandboxes.run_time(id)?,
-                Run::Resident(Account { phase: Phase::Awake, .. }) => {
+                Run::Instance(_) | Run::Resident(Account { phase: Phase::Awake, .. }) => {
                     worker.lodging.as_ref()?.vms.run_time(id)?
                 }
                 Run::Resident(_) => return None,
@@ -148,6 +156,11 @@ impl State {
     fn runs(&self) -> impl Iterator<Item = (SandboxId, Run<'_>)> {
         let records = self.residents.values().map(|held| &held.record);
         let residents = records.filter_map(|it| Some((it.vm?.id, Run::Resident(&it.account))));
-        self.running.iter().map(|(&id, running)| (id, Run::Task(running))).chain(residents)
+        let instances = self.instances.iter().map(|(&id, record)| (id, Run::Instance(record)));
+        self.running
+            .iter()
+            .map(|(&id, running)| (id, Run::Task(running)))
+            .chain(residents)
+            .chain(instances)
     }
 }

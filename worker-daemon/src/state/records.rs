@@ -16,8 +16,8 @@ use bucket_layout::{
 use reporter::{Row, Usage};
 use serde::{Deserialize, Serialize};
 
-use super::Warm;
 use super::residents::Commit;
+use super::{File, Warm};
 
 /// Whose state folder this is. It is written once.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,7 +79,7 @@ impl Progress {
             Event::Attempt { position, history, .. } => {
                 self.histories.entry(id).or_default().note(*position, *history)
             }
-            Event::Metered | Event::Account(_) => {}
+            Event::Metered | Event::Account(_) | Event::InstanceEnded(_) => {}
         }
     }
 
@@ -159,17 +159,29 @@ pub(crate) enum Event {
     Metered,
     /// A long-lived sandbox has changed.
     Account(Box<Account>),
+    /// This is the last bill of a service's instance.
+    InstanceEnded(SandboxId),
 }
 
 impl Entry {
     pub(crate) fn row(&self) -> Option<&Row> {
         match &self.event {
             Event::Result { row, .. } | Event::Attempt { row, .. } => Some(row),
-            Event::GiveBack { .. } | Event::Metered | Event::Account(_) => None,
+            _ => None,
         }
     }
 
+    /// The VM that it says is over.
     pub(crate) fn sandbox(&self) -> Option<SandboxId> {
-        self.row()?.sandbox_id
+        match self.event {
+            Event::InstanceEnded(vm) => Some(vm),
+            _ => self.row()?.sandbox_id,
+        }
+    }
+
+    /// That VM's record, whose place it takes.
+    pub(super) fn record(&self) -> Option<File> {
+        let is_instance = matches!(self.event, Event::InstanceEnded(_));
+        self.sandbox().map(if is_instance { File::Instance } else { File::Running })
     }
 }

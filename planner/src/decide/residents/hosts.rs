@@ -19,6 +19,8 @@ pub(super) struct Host<'a> {
     pub(super) is_open: bool,
     /// What its sandboxes have or wait for, with those on their way to it.
     pub(super) taken: Resources,
+    /// The least that tasks leave: pools may be in the headroom of services, since they make way at once.
+    pub(super) without_pools: Resources,
     /// Awake or not.
     count: usize,
 }
@@ -56,7 +58,14 @@ impl<'a> Hosts<'a> {
         let hosts = plan.logs.iter().filter_map(|(&id, log)| {
             let (status, hosting) = (heeding(id, log, inputs)?, inputs.hosting(id)?);
             let (taken, count) = (hosting.lodged(), hosting.residents.len());
-            Some(Host { status, hosting, is_open: inputs.is_open(id, log), taken, count })
+            Some(Host {
+                status,
+                hosting,
+                is_open: inputs.is_open(id, log),
+                taken,
+                without_pools: taken,
+                count,
+            })
         });
         let all = Vec::from_iter(hosts);
         let by_log = all.iter().enumerate().map(|(at, host)| (host.status.log, at)).collect();
@@ -122,7 +131,7 @@ impl<'a> Hosts<'a> {
     }
 
     pub(super) fn taken(&self) -> BTreeMap<LogId, Resources> {
-        self.all.iter().map(|host| (host.status.log, host.taken)).collect()
+        self.all.iter().map(|host| (host.status.log, host.taken.most(host.without_pools))).collect()
     }
 }
 

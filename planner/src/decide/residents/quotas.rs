@@ -1,7 +1,7 @@
-//! What tenants' long-lived sandboxes have of their quotas.
+//! What tenants' long-lived sandboxes and instances have of their quotas.
 //!
 //! An offer waits until the quota has room. A worker also starts sandboxes by itself, for claims,
-//! forks and wakes, within what the last plan had left. So each worker can overshoot by that much.
+//! forks, wakes and requests, within what the last plan had left. So each worker can overshoot by that much.
 
 use std::collections::BTreeMap;
 
@@ -40,31 +40,39 @@ impl Quotas {
                 || (planned.account.serial == 0 && planned.wants_room());
             let sighting = inputs.hosting(log).and_then(|it| it.residents.get(id));
             if has_room || sighting.is_some_and(|it| it.description.state.takes_room()) {
-                this.want(spec);
+                this.want(&spec.terms.tenant, spec.resources());
             }
-            this.hold(log, spec, has_room);
+            this.hold(log, &spec.terms.tenant, has_room.then(|| spec.resources()));
+        }
+        let hosts = plan.logs.keys().filter_map(|&log| Some((log, inputs.hosting(log)?)));
+        for (log, hosting) in hosts {
+            for (tenant, size) in hosting.services.values().filter_map(|it| it.reserved.as_ref()) {
+                this.want(tenant, *size);
+                this.hold(log, tenant, Some(*size));
+            }
         }
         this
     }
 
     /// Counts a sandbox that is to start on a worker, and says whether it may.
     pub(super) fn admit(&mut self, log: LogId, spec: &Spec) -> bool {
-        self.want(spec);
-        let fits = self.left.get(&spec.terms.tenant).is_none_or(|&left| cost(spec).fits_in(left));
+        let (tenant, size) = (&spec.terms.tenant, spec.resources());
+        self.want(tenant, size);
+        let fits = self.left.get(tenant).is_none_or(|&left| cost(size).fits_in(left));
         if fits {
-            self.hold(log, spec, true);
+            self.hold(log, tenant, Some(size));
         }
         fits
     }
 
-    /// What a worker is told. One with a pool may be asked by any tenant.
+    /// What a worker is told. One with a pool or with services may be asked by any tenant.
     pub(super) fn on(
         &self,
         log: LogId,
-        has_pool: bool,
+        is_open_to_all: bool,
         before: &Orders,
     ) -> BTreeMap<TenantName, Resources> {
-        let mut told = match has_pool {
+        let mut told = match is_open_to_all {
             true if self.is_complete => self.left.clone(),
             true => before.quotas.clone().into_iter().chain(self.left.clone()).collect(),
             false => BTreeMap::new(),
@@ -74,21 +82,20 @@ impl Quotas {
         told
     }
 
-    fn want(&mut self, spec: &Spec) {
-        if self.left.contains_key(&spec.terms.tenant) {
-            self.wanted.charge(&Limit::Tenant(spec.terms.tenant.clone()), spec.resources());
+    fn want(&mut self, tenant: &TenantName, size: Resources) {
+        if self.left.contains_key(tenant) {
+            self.wanted.charge(&Limit::Tenant(tenant.clone()), size);
         }
     }
 
-    fn hold(&mut self, log: LogId, spec: &Spec, has_room: bool) {
-        let Some(left) = self.left.get_mut(&spec.terms.tenant) else { return };
-        let held = self.held.entry(log).or_default().entry(spec.terms.tenant.clone()).or_default();
-        if has_room {
-            (*left, *held) = (left.minus(cost(spec)), *held + cost(spec));
-        }
+    fn hold(&mut self, log: LogId, tenant: &TenantName, size: Option<Resources>) {
+        let Some(left) = self.left.get_mut(tenant) else { return };
+        let held = self.held.entry(log).or_default().entry(tenant.clone()).or_default();
+        let cost = size.map(cost).unwrap_or_default();
+        (*left, *held) = (left.minus(cost), *held + cost);
     }
 }
 
-fn cost(spec: &Spec) -> Resources {
-    Resources { disk: Default::default(), ..spec.resources() }
+fn cost(size: Resources) -> Resources {
+    Resources { disk: Default::default(), ..size }
 }

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bucket_layout::plan::{Plan, PlannedLog};
-use bucket_layout::resident::{Account, Grave, Order, Phase, PlannedResident, Wish};
+use bucket_layout::resident::{
+    Account, DESTROYED, EXPIRED, Grave, Order, Phase, PlannedResident, Wish,
+};
 use bucket_layout::{LogId, ResidentId};
 
 use crate::inputs::Inputs;
 use crate::residents::UNCLAIMED;
-
-const DESTROYED: &str = "it was destroyed";
 
 pub(in crate::decide) struct Register<'a> {
     pub(in crate::decide) residents: &'a mut BTreeMap<ResidentId, PlannedResident>,
@@ -143,7 +143,7 @@ impl<'a> Register<'a> {
         let unheld = self.residents.iter().filter(|(_, planned)| planned.holder.is_none());
         let over = unheld.filter_map(|(&id, planned)| {
             match planned.account.spec.has_expired(self.inputs.now) {
-                true => Some((id, "its time was up")),
+                true => Some((id, EXPIRED)),
                 false => planned.is_doomed.then_some((id, DESTROYED)),
             }
         });

@@ -130,6 +130,7 @@ impl Cell {
         let second = Duration::from_secs(1);
         let mut inputs = Inputs {
             residents: Default::default(),
+            services: None,
             copied_verdicts: copied.collect(),
             indexed_jobs: jobs().filter(|(_, job)| job.is_complete()).map(|(&id, _)| id).collect(),
             now: Timestamp::UNIX_EPOCH,

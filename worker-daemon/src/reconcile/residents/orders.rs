@@ -4,12 +4,11 @@ use std::io;
 use std::time::Duration;
 
 use bucket_layout::ResidentId;
-use bucket_layout::resident::{Account, Order, Phase};
+use bucket_layout::resident::{Account, DESTROYED, EXPIRED, Order, Phase};
 use tokio::time::Instant;
 
 use super::Residents;
 use crate::daemon::Daemon;
-use crate::desk::DESTROYED;
 use crate::state::{Resident, State};
 
 /// A time to live goes by the wall clock, which may jump meanwhile.
@@ -67,7 +66,7 @@ impl Residents<'_> {
         };
         let (spec, now) = (held.spec().clone(), self.daemon.worker.surroundings.now());
         if spec.has_expired(now) {
-            return self.daemon.end_phase(state, id, Phase::Ended("its time was up".to_owned()));
+            return self.daemon.end_phase(state, id, Phase::Ended(EXPIRED.to_owned()));
         }
         if let Some(left) = spec.expires_at.map(|at| at.duration_since(now).unsigned_abs()) {
             self.set_alarm(Instant::now() + left.min(LONGEST_ALARM));

@@ -1,4 +1,4 @@
-//! Keeps the VMs that the plan grants to each pool, in the room that sandboxes leave.
+//! Keeps the VMs that the plan grants to each pool, in the room that sandboxes and services leave.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -27,18 +27,24 @@ pub(super) struct Refill {
 pub(super) fn shelf_for(state: &State, held: &Held) -> Option<Digest> {
     let is_fresh = held.record.account.checkpoint.is_none() && held.record.seed.is_none();
     let mut shelves = state.shelves.iter().filter(|_| is_fresh);
-    shelves.find(|(_, it)| !it.ready.is_empty() && it.suits(held.spec())).map(|(&id, _)| id)
+    shelves.find(|(_, it)| it.has_vm_for(&held.spec().shape, &held.spec().terms)).map(|(&id, _)| id)
 }
 
 impl Residents<'_> {
-    /// Also sets aside what tasks must leave: that, and what is `awaited`.
-    pub(super) fn stock_pools(&mut self, state: &mut State, supply: &Supply, awaited: Resources) {
+    /// Also sets aside what tasks must leave: that, and what sandboxes and services have or wait for.
+    pub(super) fn stock_pools(&mut self, state: &mut State, supply: &Supply) {
+        let awaited = state.awaited + state.expected.room;
+        let taken = state.lodged() + state.serving() + awaited;
+        for claimed in state.instances().keys() {
+            self.watched.remove(claimed).inspect(|stop| stop.cancel());
+            self.gone.remove(claimed);
+        }
         if note_grants(state) {
             // Whoever has set the pool may have a new key, and claim with the bucket away.
             self.daemon.signers.poll_now();
         }
         let config = &self.daemon.worker.config;
-        let mut room = config.offer.capacity.minus(state.lodged() + awaited);
+        let mut room = config.offer.capacity.minus(taken);
         let is_draining = state.drains_by().is_some();
         let (mut granted, mut lacking) = (Resources::default(), Vec::new());
         for (&id, shelf) in &mut state.shelves {
@@ -57,7 +63,7 @@ impl Residents<'_> {
             let size = size.times(count.max(shelf.vms()));
             (room, granted) = (room.minus(size), granted + size);
         }
-        state.set_aside = state.lodged() + awaited + granted;
+        state.set_aside = taken + granted.most(state.expected.headroom);
 
         let free = config.offer.capacity.minus(state.reserved() + awaited);
         let may_fill = !state.shelves.values().any(|it| it.is_filling)

@@ -14,6 +14,7 @@ mod download;
 mod drain;
 mod events;
 mod format;
+mod gateway;
 mod health;
 mod jobs;
 mod key;
@@ -32,6 +33,7 @@ mod results;
 mod retry;
 mod run;
 mod sandbox;
+mod service;
 mod status;
 mod submit;
 mod template;
@@ -76,6 +78,9 @@ pub(crate) enum Command {
     Move(move_job::Move),
     /// Create and use long-lived sandboxes
     Sandbox(sandbox::Sandbox),
+    /// Deploy HTTP servers that run only while they have requests
+    #[command(subcommand)]
+    Service(service::Service),
     /// Keep VMs ready, so that a sandbox is created at once
     #[command(subcommand)]
     Pool(pool::Pool),
@@ -117,6 +122,8 @@ pub(crate) enum Command {
     Planner(planner::Planner),
     /// Run a cell's tasks on this machine
     Worker(worker::Worker),
+    /// Route HTTP requests to a cell's services
+    Gateway(gateway::Gateway),
     /// List a cell's workers, and what each has
     Workers,
     /// Give workers no more work
@@ -155,7 +162,7 @@ impl Command {
     pub(crate) fn is_daemon(&self) -> bool {
         match self {
             Self::Config(command) => command.is_daemon(),
-            Self::Autoscale(_) | Self::Dashboard(_) => true,
+            Self::Autoscale(_) | Self::Dashboard(_) | Self::Gateway(_) => true,
             Self::Events(command) => command.follow,
             Self::Metrics(command) => command.listen.is_some(),
             other => matches!(other, Self::Planner(_) | Self::Worker(_)),
@@ -196,6 +203,8 @@ impl Command {
             Self::Resume(command) => command.run(globals, false).await,
             Self::Remove(command) => command.run(globals).await,
             Self::Sandbox(command) => command.run(globals).await,
+            Self::Service(command) => command.run(globals).await,
+            Self::Gateway(command) => command.run(globals).await,
             Self::Pool(command) => command.run(globals).await,
             Self::Token(command) => command.run(globals).await,
             Self::Key(command) => command.run(globals).await,

@@ -145,6 +145,10 @@ failure_from! {
     planner::RecoverError => |_| Exit::Unable,
     sandbox::SetupError => |_| Exit::Unable,
     templates::Error => |error| if error.is_bad_input() { Exit::BadInput } else { Exit::Unable },
+    gateway::Error => |error| match error {
+        gateway::Error::OtherCells(_) => Exit::BadInput,
+        gateway::Error::Disk(_) => Exit::Unable,
+    },
     WorkerError => |error| match error {
         WorkerError::OtherWorkers { .. } | WorkerError::NameTaken(_) => Exit::BadInput,
         _ => Exit::Unable,

@@ -207,9 +207,6 @@ impl Machine {
         state_dir: &Path,
         vms: Vms,
     ) -> Result<Arc<QemuSandboxes>, Failure> {
-        // Each VM takes several descriptors, and the usual soft limit is 1,024.
-        let limit = getrlimit(Resource::Nofile);
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
         let hypervisor = Hypervisor::open(sandbox::Config {
             dir: state_dir.join("vms"),
             arch: sandbox::Arch::HOST,
@@ -223,6 +220,12 @@ impl Machine {
         let sandboxes = QemuSandboxes::new(hypervisor, &state_dir.join("cache"), self.secrets()?);
         Ok(Arc::new(sandboxes.map_err(at(state_dir))?))
     }
+}
+
+/// The usual soft limit is 1,024.
+pub(crate) fn allow_more_open_files() {
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }
 
 fn overcommit(text: &str) -> Result<f64, String> {

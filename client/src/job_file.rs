@@ -10,6 +10,7 @@ mod list;
 mod named_rows;
 mod pattern;
 mod recipe;
+mod service;
 mod settings;
 mod tasks;
 mod terms;
@@ -26,6 +27,7 @@ pub use self::error::{InputError, closest};
 pub use self::inputs::Input;
 pub use self::named_rows::NamedRows;
 use self::recipe::Recipe;
+pub use self::service::ServiceFile;
 use self::tasks::{Source, Tasks};
 pub(crate) use self::values::check_size;
 

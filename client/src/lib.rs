@@ -32,6 +32,7 @@ mod remove;
 mod retry;
 mod rows;
 pub mod sandboxes;
+pub mod services;
 mod stock;
 mod submit;
 mod template_names;

@@ -14,6 +14,7 @@ mod job;
 mod jobs;
 mod namespace;
 mod namespaces;
+mod services;
 mod task;
 mod tasks;
 mod usage;
@@ -71,6 +72,7 @@ pub(crate) async fn answer(visit: &Visit) -> Result<Answer, Problem> {
         ["jobs", name, "tasks", index, stream] => {
             return task::output(visit, name, number(index)?, stream).await.map(Answer::Text);
         }
+        ["services"] => services::page(visit)?,
         ["usage"] => usage::page(visit).await?,
         ["config"] => namespaces::page(visit)?,
         ["config", name] => namespace::page(visit, name)?,

@@ -2,6 +2,7 @@
 
 mod agent;
 mod feed;
+mod gateway;
 mod mirror;
 mod planner;
 mod worker;
@@ -10,6 +11,7 @@ use bucket_layout::Vital;
 
 pub(crate) use self::agent::Agent;
 pub(crate) use self::feed::Feed;
+pub(crate) use self::gateway::Gateway;
 pub(crate) use self::mirror::Mirror;
 pub(crate) use self::planner::Planner;
 pub(crate) use self::worker::Worker;

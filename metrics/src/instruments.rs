@@ -59,7 +59,17 @@ impl Instruments {
     }
 
     pub(crate) fn durations(&self, name: &str, help: &str, labels: &[&str]) -> HistogramVec {
-        let options = HistogramOpts::from(self.options(name, help)).buckets(DURATIONS.into());
+        self.histograms(name, help, labels, &DURATIONS)
+    }
+
+    pub(crate) fn histograms(
+        &self,
+        name: &str,
+        help: &str,
+        labels: &[&str],
+        bounds: &[f64],
+    ) -> HistogramVec {
+        let options = HistogramOpts::from(self.options(name, help)).buckets(bounds.into());
         self.register(HistogramVec::new(options, labels))
     }
 

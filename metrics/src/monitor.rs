@@ -6,7 +6,7 @@ use std::time::Duration;
 use bucket_layout::{Bucket, CellAddress, NamespaceName, Vital};
 use tokio::time::Instant;
 
-use crate::daemon::{Agent, Daemon, Feed, Mirror, Plain, Planner, Worker};
+use crate::daemon::{Agent, Daemon, Feed, Gateway, Mirror, Plain, Planner, Worker};
 use crate::instruments::{Gauge, Instruments};
 use crate::requests::Requests;
 use crate::{Latest, lock};
@@ -35,6 +35,11 @@ impl Monitor {
     /// Of `holdfast worker`.
     pub fn of_worker(cell: &CellAddress) -> Self {
         Self::new("worker", |it| Arc::new(Worker::new(&it.of_cell(cell))))
+    }
+
+    /// Of `holdfast gateway`.
+    pub fn of_gateway(cell: &CellAddress) -> Self {
+        Self::new("gateway", |it| Arc::new(Gateway::new(&it.of_cell(cell))))
     }
 
     /// Of `holdfast config sync`.

@@ -1,6 +1,7 @@
 //! Passing HTTP on, as both a gateway and a worker do.
 
 use std::error::Error;
+use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -13,7 +14,9 @@ use hyper::header::{self, HeaderValue};
 use hyper::upgrade::OnUpgrade;
 use hyper::{HeaderMap, Method, Response, StatusCode, Version};
 use hyper_util::rt::TokioIo;
+use rustix::net::sockopt;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
 use tokio::time::Instant;
 
 /// Of a client's request line and headers. A link and a guest get as much again, for what is added.
@@ -31,6 +34,15 @@ pub type Sender = http1::SendRequest<Body>;
 /// A body that is all there.
 pub fn whole(bytes: impl Into<Bytes>) -> Body {
     Full::new(bytes.into()).map_err(Into::into).boxed_unsync()
+}
+
+/// Sends without delay, and finds out within half a minute that a silent peer's machine has gone.
+pub fn tune(socket: &TcpStream) -> io::Result<()> {
+    sockopt::set_socket_keepalive(socket, true)?;
+    sockopt::set_tcp_keepidle(socket, Duration::from_secs(15))?;
+    sockopt::set_tcp_keepintvl(socket, Duration::from_secs(5))?;
+    sockopt::set_tcp_keepcnt(socket, 3)?;
+    socket.set_nodelay(true)
 }
 
 /// Speaks HTTP on a connection, from a task of its own.

@@ -206,7 +206,7 @@ impl Remote {
                 return Err("it is neither on loopback nor behind TLS".into());
             }
             let socket = TcpStream::connect(address).await?;
-            socket.set_nodelay(true)?;
+            proxy::tune(&socket)?;
             let Some(certificate) = certificate else {
                 return Ok((Box::new(socket) as Box<dyn Socket>, address));
             };

@@ -65,6 +65,8 @@ pub enum Reply {
 pub enum Decline {
     /// This worker cannot run the service now. The request has not reached it, and another may try.
     Unable,
+    /// The link's token is no longer valid, and the link ends. Another link may try.
+    Expired,
     /// Too many requests wait.
     Overloaded,
     /// The service has crashed, does not start, or does not speak HTTP.

@@ -131,6 +131,30 @@ impl Service {
         self.current.iter().chain(&self.trial).flat_map(|it| &it.routes)
     }
 
+    /// Those that lead to it now.
+    pub fn routed(&self) -> &[Route] {
+        self.current.as_ref().or(self.trial.as_ref()).map_or(&[], |it| &it.routes)
+    }
+
+    /// The deployments that it keeps, from the latest: each one's number, state, time and failure.
+    pub fn history(&self) -> Vec<(u32, &'static str, Timestamp, Option<&str>)> {
+        let live = [("on_trial", &self.trial), ("current", &self.current)].into_iter();
+        let live = live.filter_map(|(state, it)| {
+            it.as_ref().map(|it| (it.number, state, it.deployed_at, None))
+        });
+        let past = self.past.iter().map(|it| {
+            (
+                it.number,
+                if it.failure.is_some() { "failed" } else { "replaced" },
+                it.deployed_at,
+                it.failure.as_deref(),
+            )
+        });
+        let mut all = Vec::from_iter(live.chain(past));
+        all.sort_by_key(|it| std::cmp::Reverse(it.0));
+        all
+    }
+
     /// The specs that it keeps in the bucket.
     pub fn specs(&self) -> impl Iterator<Item = Part> {
         let live = self.current.iter().chain(&self.trial).map(|it| it.reference.spec);

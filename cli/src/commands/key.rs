@@ -36,13 +36,13 @@ impl Key {
         if signers.is_empty() {
             output::note("there is no key; the first `holdfast sandbox create` makes one");
         }
-        let mut table = Table::new(["KEY", "ADDED", "STATE", "YOURS"]);
+        let mut table = Table::new(["KEY", "ADDED", "STATE", "WHOSE"]);
         for (id, signer) in signers.into_iter().filter(|(id, _)| changed.is_none_or(|it| it == *id))
         {
             let (added_at, is_yours) = (signer.added_at, own == Some(id));
             if globals.json {
                 output::json(
-                    &json!({ "key": id, "added_at": added_at, "revoked": signer.is_revoked, "yours": is_yours }),
+                    &json!({ "key": id, "added_at": added_at, "revoked": signer.is_revoked, "yours": is_yours, "gateway": signer.is_gateway }),
                 )?;
             } else {
                 let state = if signer.is_revoked { "revoked" } else { "valid" };
@@ -50,7 +50,14 @@ impl Key {
                     id.to_string(),
                     format!("{added_at:.0}"),
                     state.into(),
-                    if is_yours { "yes" } else { "no" }.into(),
+                    if is_yours {
+                        "yours"
+                    } else if signer.is_gateway {
+                        "a gateway's"
+                    } else {
+                        "another user's"
+                    }
+                    .into(),
                 ])?;
             }
         }

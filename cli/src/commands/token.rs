@@ -20,6 +20,9 @@ pub(crate) struct Token {
     /// For all of this tenant's
     #[arg(long, group = "scope")]
     tenant: Option<TenantName>,
+    /// For a gateway: requests to every service, and nothing else
+    #[arg(long, group = "scope", conflicts_with = "allow")]
+    gateway: bool,
     /// Any of exec, files, forward, read, create, hibernate, fork and destroy
     #[arg(
         long,
@@ -40,8 +43,9 @@ impl Token {
             Some(name) => Some(all.find(name).await?.description.id),
             None => None,
         };
-        let (expires_at, allow) =
-            (Surroundings::real().now() + self.ttl, self.allow.into_iter().collect());
+        let expires_at = Surroundings::real().now() + self.ttl;
+        let allow =
+            if self.gateway { [Operation::Serve].into() } else { self.allow.into_iter().collect() };
         let claims =
             |aud| Claims { aud, exp: expires_at.as_second(), sandbox, tenant: self.tenant, allow };
         let token = all.token(claims).await?;

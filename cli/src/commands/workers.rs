@@ -115,7 +115,9 @@ impl WorkerReport {
             cordoned: view.cordons.contains(name),
             assigned: assignments.filter(|it| counts(it.job)).map(|it| it.open.len()).sum(),
             running: running.filter(|task| counts(task.job)).count() as u64
-                + status.filter(|_| only.is_none()).map_or(0, |it| it.running_residents()),
+                + status
+                    .filter(|_| only.is_none())
+                    .map_or(0, |it| it.running_residents() + it.instances()),
             queued: queued.map(|(_, progress)| progress.queued).sum(),
             generation: status.and_then(|it| it.revision).map(|revision| revision.generation),
             total: offer

@@ -1,4 +1,4 @@
-//! The job file's TOML: its keys, the shapes of their values, and the line of each.
+//! A job's or a service's TOML: its keys, the shapes of their values, and the line of each.
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
@@ -21,7 +21,7 @@ pub(super) const JOB_FILE: TextFile = TextFile {
 };
 
 #[rustfmt::skip]
-const KEYS: &[&str] = & [
+pub(super) const JOB_KEYS: &[&str] = & [
     "name", "template", "image", "arch",
     "tasks", "count", "id", "command", "entrypoint", "workdir", "user",
     "stdin", "env", "files", "inputs", "outputs", "cpus", "memory", "disk", "timeout", "retries",
@@ -36,18 +36,23 @@ pub(super) struct Document<'a> {
     text: &'a str,
     line_ends: Vec<usize>,
     table: DeTable<'a>,
+    keys: &'static [&'static str],
 }
 
 impl<'a> Document<'a> {
-    pub(super) fn parse(file: Place, text: &'a str) -> Result<Self, InputError> {
+    pub(super) fn parse(
+        file: Place,
+        text: &'a str,
+        keys: &'static [&'static str],
+    ) -> Result<Self, InputError> {
         let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
-        let mut document = Self { file, text, line_ends, table: DeTable::new() };
+        let mut document = Self { file, text, line_ends, table: DeTable::new(), keys };
         let table = DeTable::parse(text).map_err(|error| document.syntax_error(&error))?;
         document.table = table.into_inner();
-        let unknown = document.table.keys().filter(|key| !KEYS.contains(&key.get_ref().as_ref()));
+        let unknown = document.table.keys().filter(|key| !keys.contains(&key.get_ref().as_ref()));
         if let Some(key) = unknown.min_by_key(|key| key.span().start) {
             let cause = format!("unknown key {}", quote(key.get_ref()));
-            return Err(document.place(key).error(cause, suggest(key.get_ref(), "keys", KEYS)));
+            return Err(document.place(key).error(cause, suggest(key.get_ref(), "keys", keys)));
         }
         // Before anything is reported as missing, since it may have slipped into a table.
         for (key, value) in &document.table {
@@ -59,7 +64,7 @@ impl<'a> Document<'a> {
     fn check_header(&self, key: &str, value: &Value<'_>) -> Result<(), InputError> {
         let table = value.get_ref().as_table().filter(|_| self.text[value.span()].starts_with('['));
         let mut names = table.into_iter().flat_map(DeTable::keys);
-        let Some(stray) = names.find(|name| KEYS.contains(&name.get_ref().as_ref())) else {
+        let Some(stray) = names.find(|name| self.keys.contains(&name.get_ref().as_ref())) else {
             return Ok(());
         };
         let name = stray.get_ref();
@@ -87,7 +92,12 @@ impl<'a> Document<'a> {
         let line = place.number.and_then(|line| self.text.lines().nth(line as usize - 1));
         let line = line.unwrap_or_default().trim();
         let help = if self.text.trim_start().starts_with('{') {
-            "this looks like JSON: give the job's TOML file here, and its list in `tasks`"
+            match self.keys == JOB_KEYS {
+                true => {
+                    "this looks like JSON: give the job's TOML file here, and its list in `tasks`"
+                }
+                false => "this looks like JSON: write it as TOML",
+            }
         } else if let Some(help) = typographic_help(line) {
             help
         } else if message.contains("escape") {
@@ -130,7 +140,7 @@ impl<'a> Document<'a> {
         parse: Parse<T>,
     ) -> Result<T, InputError> {
         let text = self.text(key, value)?;
-        let parsed = if text.contains("{{") {
+        let parsed = if text.contains("{{") && self.keys == JOB_KEYS {
             Err(Problem::new(
                 format!("`{key}` holds for the whole job, so it takes no placeholders"),
                 "write the value itself, and submit a job for each value",
@@ -156,6 +166,19 @@ impl<'a> Document<'a> {
                 format!("write a whole number from {} to {}", range.start(), range.end()),
             )),
         }
+    }
+
+    /// A command line. One string is refused, since nothing would split it.
+    pub(super) fn words<'v>(
+        &self,
+        key: &str,
+        value: &'v Value<'a>,
+    ) -> Result<&'v [Value<'a>], InputError> {
+        let words = value.get_ref().as_array().map(|words| &words[..]);
+        words.ok_or_else(|| self.place(value).error(
+            format!("`{key}` takes a list: the program, then its arguments"),
+            format!(r#"write `{key} = ["python3", "main.py"]`, or `["sh", "-c", "…"]` for a shell line"#),
+        ))
     }
 
     /// A list's items. Any other value is a list of one.

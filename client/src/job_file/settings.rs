@@ -25,7 +25,7 @@ const MAX_BOUNDS: usize = 256;
 pub(super) fn load(path: &Path, overrides: &Overrides) -> Result<JobFile, InputError> {
     let file = Place::file(path);
     let text = document::JOB_FILE.read(&file)?;
-    let document = &Document::parse(file, &text)?;
+    let document = &Document::parse(file, &text, document::JOB_KEYS)?;
     let name = match (&overrides.name, document.get("name")) {
         (Some(name), _) => name.clone(),
         (None, Some(name)) => document.name("name", name)?,
@@ -154,17 +154,9 @@ impl Fields<'_> {
         self.document.get(key).map(|value| self.field(key, value, parse)).transpose()
     }
 
-    /// A command line. One string is refused, since nothing would split it.
     fn words(&mut self, key: &str, first: Parse<String>) -> Result<Option<Vec<Text>>, InputError> {
         let Some(value) = self.document.get(key) else { return Ok(None) };
-        let Some(words) = value.get_ref().as_array() else {
-            return Err(self.document.place(value).error(
-                format!("`{key}` takes a list: the program, then its arguments"),
-                format!(
-                    r#"write `{key} = ["python3", "main.py"]`, or `["sh", "-c", "…"]` for a shell line"#
-                ),
-            ));
-        };
+        let words = self.document.words(key, value)?;
         let checks = iter::chain([first], iter::repeat(values::word as _));
         let fields = words.iter().zip(checks).map(|(word, check)| self.field(key, word, check));
         fields.collect::<Result<_, _>>().map(Some)

@@ -13,7 +13,8 @@ use tempfile::NamedTempFile;
 use worker_api::{Claims, Operation, Remote, SigningKey};
 
 use super::{Contact, Sandboxes};
-use crate::{Error, Region, read_key};
+use crate::{Client, Error, Region, read_key};
+use jiff::Timestamp;
 
 /// Of the token that each request gets. It allows for a worker whose clock is ahead.
 const LIFE: Duration = Duration::from_secs(15 * 60);
@@ -51,6 +52,26 @@ impl Credentials {
             Error::Input(format!("{} is not a signing key\nhelp: one has 64 hexadecimal digits; `holdfast key rotate` makes another", self.key_file.display()))
         })?;
         Ok(self.key.get_or_init(|| key))
+    }
+}
+
+impl Client {
+    /// Has workers accept a gateway's key, for requests to services alone.
+    pub async fn add_gateway_key(&self, key: &SigningKey) -> Result<(), Error> {
+        let remedy = "delete `signing-key` from the gateway's state folder, and start it again";
+        self.edit_signers(|keys| add(keys, key, self.surroundings.now(), true, remedy)).await
+    }
+
+    /// `edit` says whether it has changed anything.
+    async fn edit_signers(
+        &self,
+        edit: impl Fn(&mut Keys) -> Result<bool, Error>,
+    ) -> Result<(), Error> {
+        let edit = |record: Option<Signers>| {
+            let mut keys = record.map(|record| record.keys).unwrap_or_default();
+            Ok(edit(&mut keys)?.then(|| Signers { keys, write: self.surroundings.id() }))
+        };
+        self.edit(&keys::residents::signers(), "the list of keys", edit).await
     }
 }
 
@@ -139,36 +160,37 @@ impl Sandboxes<'_> {
     }
 
     async fn add_key(&self, key: &SigningKey) -> Result<(), Error> {
-        let signer = Signer {
-            public: key.public(),
-            added_at: self.surroundings.now(),
-            is_revoked: false,
-            is_gateway: false,
-        };
-        let add = |keys: &mut BTreeMap<KeyId, Signer>| match keys.get(&key.id()) {
-            Some(Signer { is_revoked: true, .. }) => Err(Error::Input(format!(
-                "your signing key, {}, has been revoked\nhelp: `holdfast key rotate` makes another",
-                key.id()
-            ))),
-            Some(_) => Ok(false),
-            None => Ok(keys.insert(key.id(), signer.clone()).is_none()),
-        };
-        self.edit_signers(add).await
+        let remedy = "`holdfast key rotate` makes another";
+        self.edit_signers(|keys| add(keys, key, self.surroundings.now(), false, remedy)).await
     }
 
-    /// `edit` says whether it has changed anything.
     async fn edit_signers(
         &self,
-        edit: impl Fn(&mut BTreeMap<KeyId, Signer>) -> Result<bool, Error>,
+        edit: impl Fn(&mut Keys) -> Result<bool, Error>,
     ) -> Result<(), Error> {
-        let in_region = async |Region { client, .. }: &Region| {
-            let edit = |record: Option<Signers>| {
-                let mut keys = record.map(|record| record.keys).unwrap_or_default();
-                Ok(edit(&mut keys)?.then(|| Signers { keys, write: client.surroundings.id() }))
-            };
-            client.edit(&keys::residents::signers(), "the list of keys", edit).await
-        };
+        let in_region = async |region: &Region| region.client.edit_signers(&edit).await;
         self.fleet().await?.ask_all(in_region).await.map(drop)
+    }
+}
+
+type Keys = BTreeMap<KeyId, Signer>;
+
+/// Returns whether it is new.
+fn add(
+    keys: &mut Keys,
+    key: &SigningKey,
+    added_at: Timestamp,
+    is_gateway: bool,
+    remedy: &str,
+) -> Result<bool, Error> {
+    let signer = Signer { public: key.public(), added_at, is_revoked: false, is_gateway };
+    match keys.get(&key.id()) {
+        Some(Signer { is_revoked: true, .. }) => Err(Error::Input(format!(
+            "your signing key, {}, has been revoked\nhelp: {remedy}",
+            key.id()
+        ))),
+        Some(_) => Ok(false),
+        None => Ok(keys.insert(key.id(), signer).is_none()),
     }
 }
 

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use bucket_layout::{BucketError, CellName, JobId, Resources, WorkerName};
+use bucket_layout::service::Directory;
+use bucket_layout::{BucketError, CellName, Followed, JobId, Resources, WorkerName, keys};
+use client::services::ServiceView;
 use client::{CellView, CellWatcher, Client, Finding, WorkerState, WorkerView};
 use jiff::Timestamp;
 use reporter::{Load, Usage};
@@ -20,6 +22,7 @@ pub(crate) struct Present {
     pub(crate) view: CellView,
     pub(crate) findings: Vec<Finding>,
     pub(crate) workers: Vec<WorkerFacts>,
+    pub(crate) services: Vec<ServiceView>,
     /// What a live planner asks for.
     pub(crate) wanted_workers: Option<u64>,
     /// The sandboxes of each portion of a job.
@@ -28,7 +31,7 @@ pub(crate) struct Present {
     /// Oldest first.
     pub(crate) samples: VecDeque<Sample>,
     pub(crate) open_usage: Vec<Usage>,
-    /// The statuses that cannot be read.
+    /// The statuses, and the directory of services, that cannot be read.
     pub(crate) gaps: BTreeSet<String>,
 }
 
@@ -59,13 +62,19 @@ pub(crate) struct WorkerFacts {
 pub(crate) struct PresentReader {
     client: Client,
     watcher: CellWatcher,
+    directory: Followed<Directory>,
     samples: VecDeque<Sample>,
 }
 
 impl PresentReader {
     pub(crate) fn new(client: &Client, cell: &CellName) -> Self {
         let watcher = CellWatcher::new(client, cell).with_usage();
-        Self { client: client.clone(), watcher, samples: VecDeque::new() }
+        Self {
+            client: client.clone(),
+            watcher,
+            directory: Followed::new(keys::services::directory(cell)),
+            samples: VecDeque::new(),
+        }
     }
 
     pub(crate) async fn look(&mut self) -> Result<Present, BucketError> {
@@ -73,6 +82,10 @@ impl PresentReader {
         let capacity = match self.client.bucket.capacity(&view.name).await {
             Err(error) if error.is_flaw() => None,
             capacity => capacity?,
+        };
+        let damage = match self.directory.look(&self.client.bucket).await {
+            Err(error) if error.is_flaw() => Some(error.cause()),
+            looked => looked.map(|_| None)?,
         };
         let (mut running, mut sizes) = (BTreeMap::new(), BTreeSet::new());
         for task in view.live_workers().flat_map(|status| &status.running) {
@@ -96,7 +109,8 @@ impl PresentReader {
             wanted_workers: view.live_head().and(capacity).map(|it| it.wanted_workers),
             samples: self.samples.clone(),
             open_usage: statuses.open_usage(),
-            gaps: statuses.unreadable().map(|(_, error)| error.cause()).collect(),
+            gaps: statuses.unreadable().map(|(_, error)| error.cause()).chain(damage).collect(),
+            services: self.directory.held().map(|(it, _)| view.services(it)).unwrap_or_default(),
             view,
             workers,
             running,

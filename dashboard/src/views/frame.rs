@@ -6,10 +6,11 @@ use super::{Page, Problem, parts};
 use crate::assets;
 use crate::link::Link;
 
-const SECTIONS: [(&str, &str); 5] = [
+const SECTIONS: [(&str, &str); 6] = [
     ("", "Fleet"),
     ("workers", "Workers"),
     ("jobs", "Jobs"),
+    ("services", "Services"),
     ("usage", "Usage"),
     ("config", "Configuration"),
 ];

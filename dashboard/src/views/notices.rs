@@ -139,7 +139,8 @@ fn dead_planner(cell: &Cell, present: &Present, found: &Finding) -> Option<Marku
         Some(head) => format!("planner down for {}", words::roughly(view.age(head.written_at))),
         None => "no planner has run yet".to_owned(),
     };
-    let residents: u64 = view.live_workers().map(|it| it.running_residents()).sum();
+    let residents: u64 =
+        view.live_workers().map(|it| it.running_residents() + it.instances()).sum();
     let running = words::count(latest.load.running_tasks as u64 + residents, "sandbox");
     let headline = format!("Cell {}: {state}; {running} still running.", cell.address);
     Some(notice(Tone::Bad, &headline, advice(found.remedy)))

@@ -158,6 +158,8 @@ fn room(cell: &mut Subject<'_>, view: &CellView) {
 fn work(cell: &mut Subject<'_>, view: &CellView) {
     let running = view.live_workers().map(|it| it.running.len() as u64).sum();
     cell.count("holdfast_cell_running_tasks", "Tasks on its workers that report.", running);
+    let instances = view.live_workers().map(|it| it.instances()).sum();
+    cell.count("holdfast_cell_service_instances", "The VMs of its services.", instances);
     let residents = view.live_workers().map(|it| it.running_residents()).sum();
     cell.count(
         "holdfast_cell_running_sandboxes",

@@ -194,7 +194,12 @@ impl Cell {
         };
         let worker = async move |life: Life| {
             let vms = Arc::new(ResidentVms { life: life.clone(), host: host.clone(), capacity });
-            let lodging = Lodging { vms, door: Default::default(), desk: Desk::default() };
+            let lodging = Lodging {
+                services: vms.clone(),
+                vms,
+                door: Default::default(),
+                desk: Desk::default(),
+            };
             *desk.lock().unwrap() = Some((life.clone(), lodging.desk.clone()));
             let worker = Worker {
                 lodging: Some(lodging),

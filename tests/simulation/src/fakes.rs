@@ -3,5 +3,6 @@
 pub(crate) mod disk;
 pub(crate) mod file;
 pub(crate) mod residents;
+pub(crate) mod services;
 pub(crate) mod store;
 pub(crate) mod vms;

@@ -121,7 +121,7 @@ async fn keep_accepting(
 }
 
 async fn talk(socket: TcpStream, tls: Option<TlsAcceptor>, router: Router) -> io::Result<()> {
-    socket.set_nodelay(true)?;
+    worker_api::proxy::tune(&socket)?;
     match tls {
         Some(tls) => talk_http(tls.accept(socket).await?, router).await,
         None => talk_http(socket, router).await,

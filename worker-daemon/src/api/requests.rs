@@ -71,7 +71,7 @@ async fn answer(
     let answered = async {
         match (ask.ok_or(Decline::Unable)?, held) {
             (Ask::Serve(_), Some(seat)) => serve(&link.bearer.server, seat, request).await,
-            _ if !is_allowed => Err(Decline::Unable),
+            _ if !is_allowed => Err(Decline::Expired),
             (Ask::Serve(target), None) => {
                 serve(&link.bearer.server, lobby.seat(target, true).await?, request).await
             }

@@ -22,7 +22,7 @@ const ACCEL: &str = "fake";
 #[derive(Clone)]
 pub(crate) struct Lodger {
     pub(super) resources: Resources,
-    pub(super) vanished: CancellationToken,
+    pub(crate) vanished: CancellationToken,
     memory: u64,
     is_paused: bool,
     /// By both of its host's clocks.
@@ -48,7 +48,7 @@ pub(crate) struct ResidentVms {
 }
 
 impl ResidentVms {
-    fn host(&self) -> MutexGuard<'_, Host> {
+    pub(super) fn host(&self) -> MutexGuard<'_, Host> {
         self.host.lock().unwrap()
     }
 
@@ -56,7 +56,26 @@ impl ResidentVms {
         self.host().lodgers.get(&vm).filter(|it| !it.vanished.is_cancelled()).cloned()
     }
 
-    async fn make(&self, vm: SandboxId, shape: &Shape, memory: u64) -> Result<(), RunError> {
+    /// With whether it has never run before.
+    pub(super) async fn unpause(&self, vm: SandboxId) -> Result<(Lodger, bool), RunError> {
+        self.life.step().await;
+        let (node, now) = (&self.life.node, self.life.surroundings().now());
+        let mut lodger = self.living(vm).ok_or(RunError::Lost("its QEMU has gone".into()))?;
+        let is_first = lodger.start.is_none();
+        (lodger.is_paused, lodger.start) = (false, lodger.start.or(Some((Instant::now(), now))));
+        let mut host = self.host();
+        host.lodgers.insert(vm, lodger.clone());
+        let fits = host.reserved().fits_in(self.capacity);
+        node.world.lock().referee.demand(fits, || format!("{} is over-committed", node.name));
+        Ok((lodger, is_first))
+    }
+
+    pub(super) async fn make(
+        &self,
+        vm: SandboxId,
+        shape: &Shape,
+        memory: u64,
+    ) -> Result<(), RunError> {
         self.life.step().await;
         assert!(self.host().has_all(&shape.template), "a VM lacks its files");
         let (resources, vanished) = (shape.size.resources(), CancellationToken::new());
@@ -110,16 +129,10 @@ impl worker_daemon::ResidentVms for ResidentVms {
     }
 
     async fn run(&self, vm: SandboxId, spec: &Spec, _: LiveFiles) -> Result<(), RunError> {
-        self.life.step().await;
-        let (node, now) = (&self.life.node, self.life.surroundings().now());
-        let mut lodger = self.living(vm).ok_or(RunError::Lost("its QEMU has gone".into()))?;
-        (lodger.is_paused, lodger.start) = (false, lodger.start.or(Some((Instant::now(), now))));
-        let (mut host, mut world) = (self.host(), node.world.lock());
+        let ((lodger, _), node) = (self.unpause(vm).await?, &self.life.node);
+        let mut world = node.world.lock();
         world.note(format_args!("VM {vm} runs {} on {}", spec.id, node.name));
         world.referee.sees_resident_run(spec.id, vm, &node.name, lodger.memory);
-        host.lodgers.insert(vm, lodger);
-        let fits = host.reserved().fits_in(self.capacity);
-        world.referee.demand(fits, || format!("{} is over-committed", node.name));
         Ok(())
     }
 

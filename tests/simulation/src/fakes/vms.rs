@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use bucket_layout::live::Tail;
 use bucket_layout::part::Part;
 use bucket_layout::template::Template;
-use bucket_layout::{Blob, Bucket, JobName, LogId, Resources, SandboxId, Task, keys};
+use bucket_layout::{Blob, Bucket, Digest, JobName, LogId, Resources, SandboxId, Task, keys};
 use bytes::Bytes;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -61,6 +61,8 @@ pub(crate) struct Host {
     parts: BTreeSet<Blob>,
     vms: BTreeMap<SandboxId, Vm>,
     pub(crate) lodgers: BTreeMap<SandboxId, Lodger>,
+    /// Of services, by their identities.
+    pub(super) snapshots: BTreeSet<Digest>,
 }
 
 #[derive(Clone)]

@@ -70,6 +70,14 @@ impl Referee {
         }
     }
 
+    pub(crate) fn sees_instance(&mut self, vm: SandboxId) {
+        self.runs.start_resident(vm);
+    }
+
+    pub(crate) fn sees_request(&mut self, vm: SandboxId) {
+        self.runs.note_use(vm);
+    }
+
     /// The most that all VMs may be billed by now.
     pub(crate) fn most_billable(&self) -> Duration {
         self.runs.0.values().map(|run| run.time() + TOLERANCE).sum()

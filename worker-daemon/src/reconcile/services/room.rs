@@ -62,6 +62,9 @@ impl Services<'_> {
                 state.expected.room = state.expected.room + size;
                 return Err(Hindrance::Coming);
             }
+            if need == Need::First && self.give_up_unless_awaited(service) {
+                return Err(Hindrance::Coming);
+            }
             let claimant = Claimant {
                 need,
                 service: Some(service),
@@ -103,6 +106,13 @@ impl Services<'_> {
             }
             self.end_what_is_over(state);
         }
+    }
+
+    /// A service that no request waits for takes nobody's room.
+    fn give_up_unless_awaited(&self, service: ServiceId) -> bool {
+        let mut services = self.daemon.lobby.lock();
+        let unawaited = services.by_id.get_mut(&service).filter(|it| it.waits_since().is_none());
+        unawaited.map(|hosted| hosted.desired = 0).is_some()
     }
 
     /// What the worker has free, as far as the grant goes.

@@ -19,6 +19,15 @@ paths:
       security: []
       responses:
         "200": { description: It, content: { application/yaml: {} } }
+  /v1/services:
+    get:
+      summary: Become a gateway's link. Needs `serve`.
+      description: What the link carries is between Holdfast's own daemons, and no interface for other programs.
+      parameters:
+        - { name: Upgrade, in: header, required: true, schema: { const: holdfast-services } }
+      responses:
+        "101": { description: It is one. }
+        default: { $ref: "#/components/responses/Refusal" }
   /v1/sandboxes:
     get:
       summary: List the sandboxes that the token is for. Needs `read`.

@@ -23,6 +23,9 @@ use crate::{identity, network};
 /// several times what writing it did. So after a little output, it lets more gather for this long.
 const GATHER_OUTPUT: Duration = Duration::from_millis(2);
 
+/// While the agent is busy, it looks for news this often. Or one channel would hold up the others.
+const STEPS_BETWEEN_LOOKS: u64 = 4;
+
 struct Agent {
     wakeups: Wakeups,
     port: Port,
@@ -63,8 +66,13 @@ pub(crate) fn serve((disks, fittings): (Disks, Fittings)) -> io::Result<Infallib
         abandoned_pipes: Vec::new(),
     };
     loop {
-        let before = agent.output_bytes();
-        while agent.step()? {}
+        let (before, mut steps) = (agent.output_bytes(), 0u64);
+        while agent.step()? {
+            steps += 1;
+            if steps % STEPS_BETWEEN_LOOKS == 0 {
+                agent.wakeups.wait(Some(Duration::ZERO))?;
+            }
+        }
         if (1..CHUNK_BYTES as u64).contains(&agent.output_bytes().saturating_sub(before)) {
             std::thread::sleep(GATHER_OUTPUT);
         }
@@ -87,13 +95,13 @@ fn take_precedence() -> io::Result<()> {
 impl Agent {
     /// Does a bounded amount of each kind of work, and says whether anything moved.
     fn step(&mut self) -> io::Result<bool> {
-        let requests = self.port.receive();
+        let requests = self.port.receive(&self.wakeups);
         let mut moved = requests.is_some();
         for request in requests.into_iter().flatten() {
             self.obey(request)?;
         }
         moved |= self.task.as_mut().is_some_and(Task::advance);
-        moved |= self.channels.as_mut().is_some_and(Channels::advance);
+        moved |= self.channels.as_mut().is_some_and(|it| it.advance(&self.wakeups));
         self.report()?;
         Ok(moved | self.port.flush() | self.drain_abandoned_pipes())
     }

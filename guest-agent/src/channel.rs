@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use rustix::net::Shutdown;
 
+use crate::dial::Dial;
 use crate::inputs::Ready;
 use crate::mask::{Cover, Secrets};
 use crate::output::Output;
@@ -16,7 +17,7 @@ use crate::protocol::channel::{Action, Call, Home, News, Size};
 use crate::protocol::{CHUNK_BYTES, Ending, PerStream, Stream, WINDOW_BYTES};
 use crate::spawn::{self, Program, Streams};
 use crate::wakeups::Wakeups;
-use crate::{code, network, terminal, transfer};
+use crate::{code, terminal, transfer};
 
 /// A terminal does not say how much it holds, and holds less than so many reads take.
 const LAST_READS_OF_A_TERMINAL: usize = 32;
@@ -38,6 +39,8 @@ pub(crate) struct Channel {
     wiring: Wiring,
     /// See [`Action::Serve`].
     pub(crate) is_server: bool,
+    /// Until it has connected.
+    dial: Option<Dial>,
     /// Until it has been reaped.
     pub(crate) pid: Option<i32>,
     deadline: Option<Instant>,
@@ -84,10 +87,7 @@ impl Channel {
             wakeups.watch(&file).map(|()| Some(Output::new(file.into(), mask, u64::MAX)))
         };
         if let Action::Connect(port) = call.action {
-            let socket = network::connect_to(port)?;
-            (this.wiring, this.input.file) = (Wiring::Socket, Some(socket.try_clone()?.into()));
-            this.output.stdout = output(socket, Secrets::new([]).mask(Cover::StarPerByte))?;
-            return Ok(this);
+            return Ok(Self { wiring: Wiring::Socket, dial: Some(Dial::to(port)), ..this });
         }
         let text = || secrets.mask(Cover::ThreeStars);
         let streams: Streams = if let Action::Exec { terminal: Some(size), .. } = call.action {
@@ -163,7 +163,14 @@ impl Channel {
     }
 
     /// Does what can be done without blocking, and says whether anything moved.
-    pub(crate) fn advance(&mut self, buffer: &mut [u8]) -> bool {
+    pub(crate) fn advance(&mut self, buffer: &mut [u8], wakeups: &Wakeups) -> bool {
+        if let Err(error) = self.connect(wakeups) {
+            (self.dial, self.deadline) = (None, None);
+            self.ending = Some(Ending::NotRunnable(error.to_string()));
+        }
+        if self.dial.is_some() {
+            return false;
+        }
         let mut moved = self.feed();
         if self.ending.is_some() {
             return moved;
@@ -177,8 +184,12 @@ impl Channel {
             self.outputs().for_each(|(_, output)| output.backlog.keep_only(WINDOW_BYTES / 2));
         }
         for (_, output) in self.outputs().filter(|(_, it)| it.backlog.has_room(WINDOW_BYTES)) {
-            let length = if output.is_closed { 0 } else { output.read(buffer) };
+            let length = output.read_if_woken(buffer, wakeups);
             moved |= length > 0;
+            // A server that writes its headers and its body apart waits for this, or for 40 ms.
+            if wiring == Wiring::Socket && output.has_just_drained {
+                let _ = rustix::net::sockopt::set_tcp_quickack(output.pipe(), true);
+            }
             // What a person types must show at once, even if a secret begins so.
             if length == 0 && wiring == Wiring::Terminal {
                 output.release();
@@ -221,6 +232,18 @@ impl Channel {
         let outputs =
             Stream::BOTH.into_iter().zip([&mut self.output.stdout, &mut self.output.stderr]);
         outputs.filter_map(|(stream, output)| Some((stream, output.as_mut()?)))
+    }
+
+    fn connect(&mut self, wakeups: &Wakeups) -> io::Result<()> {
+        let Some(dial) = &mut self.dial else { return Ok(()) };
+        if let Some(socket) = dial.advance(wakeups)? {
+            (self.dial, self.input.file) = (None, Some(socket.try_clone()?.into()));
+            let unmasked = Secrets::new([]).mask(Cover::StarPerByte);
+            self.output.stdout = Some(Output::new(socket.into(), unmasked, u64::MAX));
+        } else if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            return Err(io::Error::other("nothing took the connection in time"));
+        }
+        Ok(())
     }
 
     fn feed(&mut self) -> bool {

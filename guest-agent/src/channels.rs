@@ -79,9 +79,9 @@ impl Channels {
     }
 
     /// Does what can be done without blocking, and says whether anything moved.
-    pub(crate) fn advance(&mut self) -> bool {
-        let mut moved = false;
-        while let Children::Ended(child) = usage::reap() {
+    pub(crate) fn advance(&mut self, wakeups: &Wakeups) -> bool {
+        let (mut moved, has_ended) = (false, wakeups.take_child_signal());
+        while has_ended && let Children::Ended(child) = usage::reap() {
             let mut channels = self.by_id.values_mut();
             if let Some((_, channel)) = channels.find(|(_, it)| it.pid == Some(child.pid)) {
                 channel.end(ExitStatus::from_raw(child.status).into(), &mut self.buffer);
@@ -91,7 +91,9 @@ impl Channels {
         while let Some((_, id)) = self.longest_down().filter(|it| it.0.elapsed() >= LINGER) {
             self.close(id);
         }
-        self.by_id.values_mut().fold(moved, |moved, (_, it)| it.advance(&mut self.buffer) | moved)
+        self.by_id
+            .values_mut()
+            .fold(moved, |moved, (_, it)| it.advance(&mut self.buffer, wakeups) | moved)
     }
 
     pub(crate) fn events(&mut self) -> Vec<Event> {

@@ -18,6 +18,7 @@ mod channel;
 mod channels;
 mod code;
 mod collect;
+mod dial;
 mod disks;
 mod failure;
 mod identity;

@@ -2,11 +2,10 @@
 
 use std::fs;
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::net::Ipv4Addr;
+use std::os::fd::AsRawFd;
 
-use rustix::io::Errno;
-use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
+use rustix::net::{AddressFamily, SocketType};
 
 use crate::failure::Doing;
 
@@ -89,24 +88,4 @@ unsafe fn control<T>(operation: libc::c_ulong, argument: &T) -> io::Result<()> {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
     }
-}
-
-/// Connects to a port of this machine, and waits for nothing.
-pub(crate) fn connect_to(port: u16) -> io::Result<OwnedFd> {
-    let attempt = |family, address: SocketAddr| {
-        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-        let socket = net::socket_with(family, SocketType::STREAM, flags, None)?;
-        sockopt::set_tcp_nodelay(&socket, true)?;
-        match net::connect(&socket, &address) {
-            // On loopback, a refusal has arrived by now.
-            Err(Errno::INPROGRESS) => sockopt::socket_error(&socket)?,
-            connected => connected,
-        }
-        .map(|()| socket)
-    };
-    attempt(AddressFamily::INET, (Ipv4Addr::LOCALHOST, port).into())
-        .or_else(|error: Errno| {
-            attempt(AddressFamily::INET6, (Ipv6Addr::LOCALHOST, port).into()).or(Err(error))
-        })
-        .doing(format_args!("connect to port {port}"))
 }

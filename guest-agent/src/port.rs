@@ -36,8 +36,11 @@ impl Port {
     }
 
     /// The requests that one read completes, or `None` if there was nothing to read.
-    pub(crate) fn receive(&mut self) -> Option<Vec<Request>> {
-        let length = self.device.read(&mut self.buffer).ok().filter(|&length| length > 0)?;
+    pub(crate) fn receive(&mut self, wakeups: &Wakeups) -> Option<Vec<Request>> {
+        let read = wakeups.may_read(&self.device).then(|| self.device.read(&mut self.buffer));
+        let length = read?.ok().filter(|&length| length > 0);
+        wakeups.note_read(&self.device, length.is_none());
+        let length = length?;
         let mut input = &self.buffer[..length];
         // A frame that does not decode was torn by a dying host, or comes from a newer one.
         Some(std::iter::from_fn(|| self.decoder.decode(&mut input)).flatten().collect())

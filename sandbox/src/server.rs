@@ -21,7 +21,7 @@ const KNOCK_PATIENCE: Duration = Duration::from_millis(500);
 
 /// A program that listens on a port, and all that its snapshot depends on.
 pub struct Server {
-    /// Covers all that follows but the binding's host name, secrets and live files.
+    /// Covers all that follows but the binding's secrets and live files.
     pub identity: String,
     /// Its VM, with its user and its working folder.
     pub machine: Machine,

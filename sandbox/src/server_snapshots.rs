@@ -9,10 +9,11 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::SystemTime;
 
+use futures::future::{self, Either};
+
 use crate::Key;
 use crate::cipher::{Decrypting, Encrypting};
-use crate::disks::in_background;
-use crate::snapshot::Snapshot;
+use crate::snapshot::{Snapshot, blank_memory};
 use crate::snapshot_cache::evict;
 
 /// Which snapshot, and what it is encrypted under.
@@ -37,21 +38,24 @@ impl ServerSnapshots {
         self.in_use().contains_key(name) || self.folder.join(name).exists()
     }
 
-    /// One that is damaged is as good as none.
-    pub(crate) async fn get(&self, label: &Label) -> Option<Arc<Snapshot>> {
+    /// A snapshot's RAM at once, so that a QEMU can start meanwhile, and then the whole of it.
+    pub(crate) fn get(
+        &self,
+        label: &Label,
+        memory_mib: u32,
+    ) -> Option<(File, impl Future<Output = io::Result<Arc<Snapshot>>>)> {
         let file = File::open(self.folder.join(&label.name));
         // The disk evicts by this time.
         let _ = file.as_ref().map(|file| file.set_modified(SystemTime::now()));
         if let Some(snapshot) = self.in_use().get(&label.name).and_then(Weak::upgrade) {
-            return Some(snapshot);
+            return Some((snapshot.memory.try_clone().ok()?, Either::Left(future::ok(snapshot))));
         }
         let (file, key, scratch) = (file.ok()?, label.key.clone(), self.scratch.clone());
-        let load = move || Snapshot::load(Decrypting::new(file, key.as_ref())?, &scratch);
-        let loaded = in_background(load).await.inspect_err(|error| {
-            tracing::warn!("replacing the snapshot {}: {error}", label.name);
-            self.discard(label);
-        });
-        Some(self.note(label, loaded.ok()?))
+        let memory = blank_memory(u64::from(memory_mib) << 20).ok()?;
+        let shared = memory.try_clone().ok()?;
+        let load = move || Snapshot::load(Decrypting::new(file, key.as_ref())?, memory, &scratch);
+        let loading = tokio::task::spawn_blocking(load);
+        Some((shared, Either::Right(async { Ok(self.note(label, loading.await??)) })))
     }
 
     /// It can be had at once. Nobody need wait for the disk, which is then trimmed to `max_bytes`.

@@ -28,7 +28,7 @@ const MAX_STATE_BYTES: u64 = 16 << 20;
 const MAX_MANIFEST_BYTES: u64 = 64 << 20;
 
 pub(crate) struct Snapshot {
-    memory: File,
+    pub(crate) memory: File,
     state: Bytes,
     /// The writable disk, if the guest has mounted one. Each clone needs a copy.
     pub(crate) disk: Option<File>,
@@ -107,12 +107,12 @@ impl Snapshot {
     }
 
     /// The disk, if there is one, becomes a nameless file in `scratch`.
-    pub(crate) fn load(file: impl Read, scratch: &Path) -> io::Result<Self> {
+    /// `memory` is blank. A QEMU may have mapped it already, if its guest has not run.
+    pub(crate) fn load(file: impl Read, memory: File, scratch: &Path) -> io::Result<Self> {
         let damaged = || io::Error::other("it is damaged");
         let mut reader = Hashing::new(BufReader::new(file));
         let manifest = rmp_serde::from_read((&mut reader).take(MAX_MANIFEST_BYTES));
         let manifest: Manifest = manifest.map_err(|_| damaged())?;
-        let memory = blank_memory(0)?;
         manifest.memory.fill(&memory, &mut reader)?;
         let mut disk = None;
         if let Some(outline) = manifest.disk {
@@ -165,7 +165,7 @@ mod tests {
         let file = saved();
         assert!(file.metadata().unwrap().len() < 1 << 17);
 
-        let snapshot = Snapshot::load(&file, &temp_dir()).unwrap();
+        let snapshot = Snapshot::load(&file, blank_memory(0).unwrap(), &temp_dir()).unwrap();
         let mut text = [0; 4];
         snapshot.memory.read_exact_at(&mut text, 1 << 19).unwrap();
         assert_eq!((&text, &snapshot.state[..]), (b"warm", &b"devices"[..]));
@@ -183,7 +183,10 @@ mod tests {
         cut.set_len(10).unwrap();
         for file in [flipped, cut] {
             assert_eq!(
-                Snapshot::load(&file, &temp_dir()).err().unwrap().to_string(),
+                Snapshot::load(&file, blank_memory(0).unwrap(), &temp_dir())
+                    .err()
+                    .unwrap()
+                    .to_string(),
                 "it is damaged"
             );
         }

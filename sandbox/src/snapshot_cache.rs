@@ -12,7 +12,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use crate::RunError;
 use crate::disks::{self, Layer, in_background};
-use crate::snapshot::Snapshot;
+use crate::snapshot::{Snapshot, blank_memory};
 use crate::turns::Turns;
 
 /// Each holds about 100 MiB of the host's RAM, and another loads from disk in a fraction of a boot.
@@ -115,7 +115,7 @@ impl SnapshotCache {
         let path = self.folder.join(key);
         if let Ok(file) = File::open(&path) {
             let scratch = self.scratch.clone();
-            match in_background(move || Snapshot::load(&file, &scratch)).await {
+            match in_background(move || Snapshot::load(&file, blank_memory(0)?, &scratch)).await {
                 Ok(snapshot) => return Ok(Arc::new(snapshot)),
                 Err(error) => tracing::warn!("replacing the snapshot {}: {error}", path.display()),
             }

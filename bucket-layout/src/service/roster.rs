@@ -52,11 +52,14 @@ impl Roster {
         let Deployment { needs, resources, .. } = deployment;
         let fit = workers.iter().filter(|(_, it)| it.offer.misfit(needs, *resources).is_none());
         let mut names = Vec::from_iter(fit.map(|(name, _)| name));
-        names.sort_by_cached_key(|worker| {
-            Reverse(Digest::of_parts([service.as_str().as_bytes(), worker.as_str().as_bytes()]))
-        });
+        names.sort_by_cached_key(|worker| Reverse(score(service, worker)));
         names
     }
+}
+
+/// Gateways of different releases agree only as long as this stays as it is.
+fn score(service: &ServiceName, worker: &WorkerName) -> Digest {
+    Digest::of_parts([service.as_str().as_bytes(), worker.as_str().as_bytes()])
 }
 
 /// How many of a service's instances the worker at `rank` may have, among so many that answer.
@@ -68,6 +71,16 @@ pub fn share(max_instances: u32, rank: u32, workers: u32) -> u32 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_eleventh_worker_is_first_for_one_service_in_eleven() {
+        let workers: [WorkerName; 11] = std::array::from_fn(|at| format!("w{at}").parse().unwrap());
+        let mut counts = BTreeMap::<_, u32>::new();
+        for service in (0..11_000).map(|at| format!("s{at}").parse().unwrap()) {
+            *counts.entry(workers.iter().max_by_key(|it| score(&service, it))).or_default() += 1;
+        }
+        assert!(counts.values().all(|it| (900..1100).contains(it)), "{counts:?}");
+    }
 
     #[test]
     fn the_shares_add_up_to_the_limit() {

@@ -24,7 +24,7 @@ fn each_key_can_be_changed_only_by_the_roles_that_need_to() {
     // One name begins with the other.
     let [ours, theirs]: [CellName; 2] = ["ci", "ci2"].map(|it| it.parse().unwrap());
     let (log, worker) = (LogId::from([1; 16]), "a".parse().unwrap());
-    let cases: [(Key, &[Role]); 13] = [
+    let cases: [(Key, &[Role]); 16] = [
         (keys::head(&ours), &[Planner]),
         (keys::capacity(&ours), &[Planner]),
         (keys::request(&ours, [1; 16].into()), &[Planner, Submitter]),
@@ -33,6 +33,9 @@ fn each_key_can_be_changed_only_by_the_roles_that_need_to() {
         (keys::segment(&ours, log, 0), &[Planner, Worker]),
         (keys::template(&"python".parse().unwrap()), &[Submitter]),
         (keys::config::head(&"routing".parse().unwrap()), &[Submitter]),
+        (keys::services::directory(&ours), &[Planner, Submitter]),
+        (keys::services::roster(&ours), &[Planner]),
+        (keys::services::output(&ours, [1; 16].into(), &worker), &[Planner, Worker]),
         (keys::tenants(), &[]),
         (keys::reports::retention(), &[]),
         (keys::head(&theirs), &[]),

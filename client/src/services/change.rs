@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use bucket_layout::service::{Deployment, DeploymentRef, Directory, MAX_SERVICES, Service};
 use bucket_layout::store::When;
 use bucket_layout::{ServiceName, keys, next_serial};
+use tokio::time::sleep;
 
 use super::{Packed, Services, explain};
 use crate::{Error, unless_conflict};
@@ -34,8 +35,10 @@ impl Services<'_> {
             check_routes(directory, all.iter().map(|it| &it.spec.name)).map(|()| deployed)
         };
         let deployed = self.change(stage).await?;
-        let held =
-            self.client.hold(all.iter().flat_map(|it| it.spec.parts().chain([&it.part]))).await;
+        let parts = all.iter().flat_map(|it| it.spec.parts().chain([&it.part]));
+        // Some stores refuse a second write of a key that comes too soon.
+        let pause = sleep(self.client.bucket.pace().rewrite);
+        let (held, ()) = futures::join!(self.client.hold(parts), pause);
         let commit = |directory: &mut Directory| {
             for Packed { spec, part } in all {
                 let is_ours = |it: &&mut Service| {

@@ -9,6 +9,7 @@
 use std::convert::Infallible;
 use std::fs::File;
 use std::io;
+use std::sync::Arc;
 
 use guest_agent::protocol::Stream;
 use tokio::time::timeout;
@@ -16,6 +17,7 @@ use tokio::time::timeout;
 use super::Hypervisor;
 use crate::disks::{self, in_background};
 use crate::server_snapshots::Label;
+use crate::snapshot::Snapshot;
 use crate::{Accel, Key, Resident, RunError, Server};
 
 /// Where an instance's VM comes from.
@@ -58,14 +60,9 @@ impl Hypervisor {
         let (resident, snapshot) = match provenance {
             Provenance::Adopted => (self.adopt_resident(id).await?, None),
             Provenance::Pooled(resident) => (resident, None),
-            Provenance::New => match self.servers.get(&label).await {
+            Provenance::New => match self.restore_server(id, server, &label).await? {
+                Some((resident, snapshot)) => (resident, Some(snapshot)),
                 None => (self.boot_resident(id, machine, &binding.network).await?, None),
-                Some(snapshot) => {
-                    let (folder, _) = self.make_room_for(id, machine).await?;
-                    let clone = self.launcher.cloned_server(&snapshot, server, accel, &folder);
-                    let vm = Box::pin(clone).await.inspect_err(|_| self.servers.discard(&label))?;
-                    (Resident::own(vm, folder), Some(snapshot))
-                }
             },
         };
         let is_first = !is_adopted && snapshot.is_none();
@@ -99,6 +96,27 @@ impl Hypervisor {
             biased;
             ending = resident.follow(is_first.then_some(server), print) => Err(ending),
             failure = readying => failure,
+        }
+    }
+
+    /// None if it has no snapshot, or one that is damaged.
+    async fn restore_server(
+        &self,
+        id: &str,
+        server: &Server,
+        label: &Label,
+    ) -> Result<Option<(Resident, Arc<Snapshot>)>, RunError> {
+        let Some(coming) = self.servers.get(label, server.machine.memory_mib) else {
+            return Ok(None);
+        };
+        let (folder, accel) = self.make_room_for(id, &server.machine).await?;
+        match Box::pin(self.launcher.cloned_server(coming, server, accel, &folder)).await {
+            Ok((vm, snapshot)) => Ok(Some((Resident::own(vm, folder), snapshot))),
+            Err(error) => {
+                tracing::warn!("replacing a service's snapshot: {error}");
+                self.servers.discard(label);
+                self.remove(folder).await.map(|()| None).map_err(RunError::host("remove a VM"))
+            }
         }
     }
 

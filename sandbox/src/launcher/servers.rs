@@ -1,5 +1,9 @@
 //! Snapshots of a VM whose server listens, and clones of those.
 
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+
 use tokio::time::timeout;
 
 use super::{BOOT_DEADLINE, Launcher, share};
@@ -9,7 +13,7 @@ use crate::migration::{self, Inlet, Ram};
 use crate::process::Lifetime;
 use crate::snapshot::{self, Snapshot};
 use crate::vm::Vm;
-use crate::{Accel, Machine, Resident, RunError, Server};
+use crate::{Accel, Resident, RunError, Server};
 
 impl Launcher {
     /// Leaves `source` paused, whether or not it works.
@@ -47,27 +51,32 @@ impl Launcher {
             .map_err(failed())
     }
 
-    /// A paused VM in `folder`. Cancelling this kills it.
+    /// A paused VM in `folder`, and the snapshot that it maps. Cancelling this kills it.
     pub(crate) async fn cloned_server(
         &self,
-        snapshot: &Snapshot,
+        (memory, snapshot): (File, impl Future<Output = io::Result<Arc<Snapshot>>>),
         Server { machine, binding, code, .. }: &Server,
         accel: Accel,
         folder: &Folder,
-    ) -> Result<Vm, RunError> {
-        let Machine { digest, disk_mib, .. } = machine;
-        let layers = self.snapshots.joined(digest, disks::open_layers(machine)?).await?;
-        let original = snapshot.disk.as_ref().map(share).transpose()?;
-        let writable = disks::writable(disks::create(folder.path(), None)?, *disk_mib, original);
+    ) -> Result<(Vm, Arc<Snapshot>), RunError> {
+        let failed = || RunError::host("restore a snapshot");
+        let layers = self.snapshots.joined(&machine.digest, disks::open_layers(machine)?).await?;
+        let disk = disks::create(folder.path(), None)?;
+        disk.set_len(u64::from(machine.disk_mib) << 20).map_err(failed())?;
         let inputs = code.as_ref().map(|code| disks::open(&code.image)).transpose()?;
-        let disks = Disks { layers, writable: Some(writable.await?), inputs, outputs: None };
+        let disks = Disks { layers, writable: Some(share(&disk)?), inputs, outputs: None };
         let mut hardware = self.equip(machine, accel, disks)?;
         self.connect(&mut hardware, &binding.network, folder.path()).await?;
+        hardware.cloned_memory(memory);
         hardware.stay_paused();
-        let inlet = snapshot.install(&mut hardware).map_err(RunError::host("clone a snapshot"))?;
+        let inlet = Inlet::install(&mut hardware).map_err(failed())?;
         let mut vm = self.start(hardware, folder.path(), self.lifetime).await?;
+
+        let snapshot = snapshot.await.map_err(failed())?;
+        disks::writable(disk, machine.disk_mib, snapshot.disk.as_ref().map(share).transpose()?)
+            .await?;
         if let Ok(Ok(())) = timeout(BOOT_DEADLINE, snapshot.restore(&mut vm, inlet, true)).await {
-            return Ok(vm);
+            return Ok((vm, snapshot));
         }
         Err(RunError::Host(format!("QEMU could not restore a snapshot: {}", vm.complaints().await)))
     }

@@ -5,6 +5,7 @@ mod fleet;
 mod process;
 mod proxy;
 mod sandboxes;
+mod services;
 mod terminal;
 mod vms;
 
@@ -15,6 +16,7 @@ pub use fleet::Fleet;
 pub use process::{Process, Ran};
 pub use proxy::Proxy;
 pub use rustix::process::Signal;
+pub use services::Gateway;
 pub use terminal::Terminal;
 pub use vms::{GATE, testify};
 

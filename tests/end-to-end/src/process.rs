@@ -16,7 +16,8 @@ pub struct Process {
 }
 
 impl Process {
-    pub(crate) fn spawn(mut command: Command, folder: &Path) -> Self {
+    /// Starts any program, with its output in files of that folder.
+    pub fn spawn(mut command: Command, folder: &Path) -> Self {
         let file = || {
             tempfile::NamedTempFile::new_in(folder)
                 .and_then(|it| Ok(it.keep()?))

@@ -9,6 +9,7 @@
 //! | `faults`, `seeds` | Random faults; then healing, and the demand that all work finishes |
 //! | `stories` | One promise each, in a fixed scenario |
 //! | `residents` | Long-lived sandboxes: their users, seeds and stories |
+//! | `services` | The same for services |
 //! | `config` | The same again for configuration: its fleet, referee, seeds and stories |
 //!
 //! One thread runs everything, and one seed draws every choice, so a seed replays exactly.
@@ -26,6 +27,7 @@ mod people;
 mod referee;
 mod residents;
 mod seeds;
+mod services;
 mod stories;
 mod trace;
 mod world;

@@ -26,7 +26,7 @@ const PATIENCE: Duration = seconds(10);
 
 impl Machine {
     /// A request to its daemon, which may die at any point of it.
-    async fn ask<T>(
+    pub(crate) async fn ask<T>(
         &self,
         call: impl AsyncFnOnce(Desk) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
@@ -106,7 +106,7 @@ impl Cell {
         client.post(&cell_name(), &Request::Resident(id, wish)).await
     }
 
-    async fn set_pool(&self, count: u32) {
+    pub(crate) async fn set_pool(&self, count: u32) {
         let (claim, client) = (self.claim_for(0), &self.client);
         let pool = Pool { count, size: claim.size(), network: Vec::new() };
         let record =
@@ -164,7 +164,7 @@ impl Cell {
         self.workers.iter().find(|worker| running.values().any(|name| *name == worker.name))
     }
 
-    fn lodgers(&self) -> usize {
+    pub(crate) fn lodgers(&self) -> usize {
         self.workers.iter().map(Machine::lodgers).sum()
     }
 

@@ -16,13 +16,14 @@ impl QemuResidents {
         Some(self.known(vm)?.dial(port))
     }
 
-    fn server(&self, hostname: String, spec: &Spec, live: LiveFiles) -> Result<Server, RunError> {
+    fn server(&self, spec: &Spec, live: LiveFiles) -> Result<Server, RunError> {
         let Spec { shape, terms, code, program, limits, .. } = spec;
         let mut env = program.env.clone();
         env.entry("PORT".to_owned()).or_insert_with(|| program.port.to_string());
         let secrets = self.host.secrets.values(terms).map_err(RunError::Host)?;
         let (workdir, user) = (program.workdir.clone(), program.user.clone());
-        let network = terms.network.clone();
+        // Its server keeps the first instance's name in any case. Linux allows 64 bytes.
+        let (hostname, network) = (format!("{:.63}", spec.name), terms.network.clone());
         Ok(Server {
             identity: spec.identity().to_string(),
             machine: self.machine(shape),
@@ -45,7 +46,7 @@ impl QemuResidents {
         config: LiveFiles,
         tell: &(dyn Fn(Sign) + Send + Sync),
     ) -> Result<std::convert::Infallible, RunError> {
-        let server = self.server(format!("sandbox-{vm:.12}"), spec, config)?;
+        let server = self.server(spec, config)?;
         let provenance = match origin {
             Origin::New => self.host.touch(spec.parts()).map(|()| Provenance::New)?,
             Origin::Pooled => Provenance::Pooled(self.handle(vm).await?),
@@ -76,7 +77,7 @@ impl ServiceVms for QemuResidents {
     }
 
     fn has_snapshot(&self, spec: &Spec) -> bool {
-        let server = self.server(String::new(), spec, LiveFiles::new());
+        let server = self.server(spec, LiveFiles::new());
         server.is_ok_and(|server| self.host.hypervisor.has_snapshot(&server))
     }
 

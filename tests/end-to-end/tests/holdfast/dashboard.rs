@@ -252,3 +252,22 @@ fn it_answers_only_reads_that_have_its_host_name_and_its_token() {
     let cookie = welcome.headers()["set-cookie"].to_str().unwrap().split(';').next().unwrap();
     assert_eq!(status(dashboard.get("jobs").header("cookie", cookie)), 200);
 }
+
+#[test]
+fn a_service_is_shown_with_its_traffic_and_its_deployments() {
+    let Some(browser) = Browser::start() else { return };
+    let fleet = Fleet::on_folder();
+    let (_cell, gateway) = (fleet.cell(&["oak"], 4), fleet.gateway("g", ""));
+    let dashboard = Dashboard::start(&fleet, "");
+    browser.open(&format!("{}services", dashboard.url));
+    browser.shows("main", "No services");
+
+    fleet.deploy("shop", "1", "tenant = 'acme'\nidle = '1h'");
+    gateway.await_version("shop", "1");
+    gateway.ask("shop", "/", "");
+    browser.shows("tbody", "shop");
+    browser.shows("tbody", "Running");
+    browser.shows("tbody", "shop.test");
+    picture(&browser, "services");
+    assert_eq!(browser.errors(), [""; 0]);
+}

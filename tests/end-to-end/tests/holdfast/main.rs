@@ -34,6 +34,7 @@ mod restarts;
 mod roles;
 mod scaling;
 mod secrets;
+mod services;
 mod sharing;
 mod silence;
 mod stores;

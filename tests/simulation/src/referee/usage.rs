@@ -74,7 +74,7 @@ impl Referee {
         self.runs.start_resident(vm);
     }
 
-    pub(crate) fn sees_request(&mut self, vm: SandboxId) {
+    pub(crate) fn sees_served(&mut self, vm: SandboxId) {
         self.runs.note_use(vm);
     }
 

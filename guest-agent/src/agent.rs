@@ -17,7 +17,7 @@ use crate::root::{Fittings, Root};
 use crate::task::Task;
 use crate::usage::Baseline;
 use crate::wakeups::Wakeups;
-use crate::{identity, network};
+use crate::{identity, network, precedence};
 
 /// The agent runs at once on every write of the command's, and a message for each line would cost
 /// several times what writing it did. So after a little output, it lets more gather for this long.
@@ -48,7 +48,7 @@ struct Agent {
 }
 
 pub(crate) fn serve((disks, fittings): (Disks, Fittings)) -> io::Result<Infallible> {
-    take_precedence().doing("become a real-time process")?;
+    precedence::take().doing("become a real-time process")?;
     let wakeups = Wakeups::new()?;
     let mut agent = Agent {
         port: Port::open(&wakeups)?,
@@ -78,17 +78,6 @@ pub(crate) fn serve((disks, fittings): (Disks, Fittings)) -> io::Result<Infallib
         }
         let patience = agent.task.as_ref().and_then(Task::patience);
         agent.wakeups.wait(patience.or_else(|| agent.channels.as_ref()?.patience()))?;
-    }
-}
-
-/// A real-time process runs ahead of any number of others, and gets memory from a reserve that they
-/// cannot touch. So no command can delay its own time-out. Children do not inherit this.
-fn take_precedence() -> io::Result<()> {
-    let (policy, priority): (_, libc::c_int) = (libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK, 1);
-    // SAFETY: the call reads one `sched_param`, which to the kernel is one `int`.
-    match unsafe { libc::syscall(libc::SYS_sched_setscheduler, 0, policy, &priority) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
     }
 }
 

@@ -17,7 +17,7 @@ use crate::protocol::channel::{Action, Call, Home, News, Size};
 use crate::protocol::{CHUNK_BYTES, Ending, PerStream, Stream, WINDOW_BYTES};
 use crate::spawn::{self, Program, Streams};
 use crate::wakeups::Wakeups;
-use crate::{code, terminal, transfer};
+use crate::{code, precedence, terminal, transfer};
 
 /// A terminal does not say how much it holds, and holds less than so many reads take.
 const LAST_READS_OF_A_TERMINAL: usize = 32;
@@ -285,7 +285,9 @@ fn launch(call: &Call, home: &Home, disk: &Path, streams: Streams) -> io::Result
             Program { argv, env, secrets: &home.secrets }.spawn(&ready, streams)
         }
         Action::Serve { argv, .. } => {
-            Program { argv, env: &home.env, secrets: &home.secrets }.spawn(&ready, streams)
+            let pid =
+                Program { argv, env: &home.env, secrets: &home.secrets }.spawn(&ready, streams)?;
+            precedence::wait_for_turns().map(|()| pid)
         }
         Action::Read(path) => spawn::fork(&ready, streams, || transfer::read(path)),
         Action::Write(path) => spawn::fork(&ready, streams, || transfer::write(path)),

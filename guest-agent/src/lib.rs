@@ -28,6 +28,7 @@ mod mask;
 mod network;
 mod output;
 mod port;
+mod precedence;
 mod root;
 mod spawn;
 mod task;

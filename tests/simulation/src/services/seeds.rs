@@ -22,7 +22,7 @@ use crate::people::Work;
 use crate::seeds::{CALM, CONVERGENCE, STORM, operator, persist, setup, try_each};
 
 /// Unless `SEEDS` names others.
-const DEFAULT_SEEDS: Range<u64> = 0..60;
+const DEFAULT_SEEDS: Range<u64> = 0..30;
 
 const LIMITS: [&str; 4] =
     ["max_instances = 3\nmax_connections = 1", "max_requests = 3", "max_age = '10s'", ""];

@@ -154,6 +154,9 @@ impl<'a> Follower<'a> {
         let (directory, roster) =
             tokio::join!(self.directory.look(fleet, config), self.roster.look(fleet, config));
         self.fleet = self.fleet.or(directory.is_ok().then_some(fleet));
+        if is_first && directory == Ok(false) {
+            tracing::warn!("cell {} has no services yet", config.cell);
+        }
         if is_first || directory == Ok(true) || roster == Ok(true) {
             self.publish();
         }

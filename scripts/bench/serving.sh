@@ -4,7 +4,7 @@
 profile=${PROFILE:-release}
 install_packages curl erofs-utils iproute2 mmdebstrap wrk
 cargo build --locked --profile "$profile" --package holdfast
-PATH=$(target_folder)/${profile/#dev/debug}:$test_tools/bin:$PATH
+PATH=$(target_folder)/${profile/#dev/debug}:$PATH
 
 folder=$(mktemp --directory) daemons=() workers=0
 vm_pids() { (find /proc -maxdepth 2 -name cwd -lname "$folder/*/vms/*" 2>/dev/null || true) | cut -d/ -f3; }

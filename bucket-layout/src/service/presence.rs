@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::part::Part;
 use crate::{Resources, TenantName};
 
 /// One service on one worker.
@@ -14,6 +15,8 @@ pub struct Presence {
     pub serial: u64,
     /// Its VMs, with those that are starting or finishing their requests.
     pub instances: u32,
+    /// The spec of the oldest that takes requests.
+    pub oldest: Option<Part>,
     /// Whose they are, and what they have reserved.
     pub reserved: Option<(TenantName, Resources)>,
     /// The serial of the deployment that it was asked to try, and what came of that.

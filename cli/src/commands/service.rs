@@ -25,7 +25,7 @@ pub(crate) enum Service {
     },
     /// Print the end of what one's instances have printed
     Logs(logs::Logs),
-    /// Go back to an earlier deployment at once
+    /// Go back to an earlier deployment, with no trial
     Rollback {
         /// Of which service
         name: ServiceName,
@@ -54,10 +54,15 @@ impl Service {
             Self::Show { name } => show::one(globals, &services, &name).await?,
             Self::Logs(command) => command.run(globals, &services).await?,
             Self::Rollback { name, to } => {
-                let number = services.roll_back(&name, to).await?;
+                let (number, is_change) = services.roll_back(&name, to).await?;
                 match globals.json {
                     true => output::json(&json!({ "service": name, "deployment": number }))?,
-                    false => output::line(format_args!("{name} is back at deployment {number}"))?,
+                    false if is_change => output::line(format_args!(
+                        "{name} goes back to deployment {number}, as its instances are replaced"
+                    ))?,
+                    false => {
+                        output::line(format_args!("{name} is at deployment {number} already"))?
+                    }
                 }
             }
             Self::Remove { names } => {

@@ -55,7 +55,7 @@ fn check(document: &Document<'_>, guest: Option<&str>, written: &str) -> Result<
     let metadata = local.metadata().map_err(|error| match error.kind() {
         ErrorKind::NotFound => Problem::new(
             format!("the input {} does not exist", quote(written)),
-            "name a file or a folder, relative to the job file and without wildcards",
+            "name a file or a folder, relative to this file and without wildcards",
         ),
         _ => Problem::new(
             format!("cannot read the input {}: {error}", quote(written)),

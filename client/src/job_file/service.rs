@@ -74,7 +74,7 @@ impl ServiceFile {
         let mut terms = terms::read(document)?;
         // As a pool's.
         terms.network = Vec::from_iter(BTreeSet::from_iter(terms.network));
-        Ok(Self {
+        let this = Self {
             name: document.name("name", required("name", "\"shop\"")?)?,
             template: document.name("template", required("template", "\"python\"")?)?,
             port: document
@@ -91,7 +91,14 @@ impl ServiceFile {
             limits: limits(document)?,
             terms,
             place,
-        })
+        };
+        match this.task.env.get("PORT").filter(|it| it.trim() != this.port.to_string()) {
+            Some(other) => Err(this.place.error(
+                format!("`port` is {}, and `PORT` in `env` is {}", this.port, quote(other)),
+                "remove the variable, which is set from `port`",
+            )),
+            None => Ok(this),
+        }
     }
 }
 

@@ -56,15 +56,19 @@ impl Services<'_> {
         held.and(committed).map(|()| deployed)
     }
 
-    /// Makes an earlier deployment current at once, and returns its number. It has listened before, so
-    /// this needs no planner.
-    pub async fn roll_back(&self, name: &ServiceName, to: Option<u32>) -> Result<u32, Error> {
+    /// Makes an earlier deployment current at once, and returns its number and whether that is a change.
+    /// It has listened before, so this needs no planner.
+    pub async fn roll_back(
+        &self,
+        name: &ServiceName,
+        to: Option<u32>,
+    ) -> Result<(u32, bool), Error> {
         let directory = self.directory().await?;
         let service = self.find(&directory, name)?;
         let current = service.current.as_ref().map(|it| it.number);
         let served = || service.past.iter().filter(|it| it.failure.is_none());
         let past = match to {
-            Some(number) if to == current => return Ok(number),
+            Some(number) if to == current => return Ok((number, false)),
             Some(number) => served().find(|it| it.number == number),
             None => served().filter(|it| Some(it.number) < current).max_by_key(|it| it.number),
         };
@@ -83,7 +87,7 @@ impl Services<'_> {
             found.make_current(Deployment::of(&spec, reference, past.number, past.deployed_at));
             check_routes(directory, [name])
         };
-        self.change(roll_back).await.map(|()| past.number)
+        self.change(roll_back).await.map(|()| (past.number, true))
     }
 
     /// Frees their names and their hosts. The planner then ends their instances.

@@ -33,6 +33,14 @@ pub struct ServiceView {
     pub traffic: Traffic,
 }
 
+impl ServiceView {
+    /// Whether an instance of an earlier deployment still takes requests.
+    pub fn is_changing(&self) -> bool {
+        let current = self.service.current.as_ref().map(|it| it.reference.spec);
+        self.workers.values().any(|it| it.oldest.is_some() && it.oldest != current)
+    }
+}
+
 /// What a service is doing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -41,7 +49,7 @@ pub enum ServiceState {
     Failed,
     /// Its instances fail, or it can have none.
     Troubled,
-    /// A deployment is on trial.
+    /// A deployment is on trial, or is taking over.
     Deploying,
     /// It has instances.
     Running,
@@ -129,7 +137,7 @@ impl CellView {
             _ => (if instances > 0 { ServiceState::Running } else { ServiceState::Idle }, None),
         };
         let order = order.into_iter().take(SHOWN_WORKERS).cloned().collect();
-        ServiceView {
+        let mut view = ServiceView {
             name: name.clone(),
             service: service.clone(),
             state,
@@ -138,7 +146,11 @@ impl CellView {
             workers,
             instances,
             traffic,
+        };
+        if view.is_changing() {
+            view.state = state.min(ServiceState::Deploying);
         }
+        view
     }
 }
 

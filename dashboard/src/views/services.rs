@@ -15,8 +15,10 @@ use crate::model::Cell;
 /// Of a trouble, in a row.
 const MAX_TROUBLE_CHARS: usize = 120;
 
+type Measure = fn(&ServiceView) -> u64;
+
 /// The highest goes first.
-const ORDERS: [Choice<fn(&ServiceView) -> u64>; 4] = [
+const ORDERS: [Choice<Measure>; 4] = [
     ("state", "State", |it| u64::MAX - it.state as u64),
     ("requests", "Requests", |it| answered(&it.traffic)),
     ("cold", "Cold starts", |it| it.traffic.cold.count()),

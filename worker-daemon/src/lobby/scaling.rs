@@ -77,6 +77,7 @@ impl Hosted {
         Presence {
             serial: self.wanted.map_or(0, |it| it.serial),
             instances: self.instances.len() as u32,
+            oldest: self.instances.iter().find(|it| it.is_serving()).map(|it| it.part),
             reserved: self.instances.first().map(|it| (it.spec.terms.tenant.clone(), reserved)),
             verdict: trial.and_then(|it| Some((it.deployment.serial, it.verdict.clone()?))),
             trouble: self.trouble.clone(),

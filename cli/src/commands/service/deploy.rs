@@ -4,16 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use bucket_layout::service::Deployment;
 use client::CellWatcher;
 use client::job_file::ServiceFile;
 use client::services::{Deployed, ServiceView, Services};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
+use tracing::Level;
 
 use crate::commands::drain::deadline;
 use crate::connect::{Globals, no_such_cell};
 use crate::failure::{Exit, Failure, Outcome};
-use crate::{folders, output, signals};
+use crate::{folders, logging, output, signals};
 
 #[derive(clap::Args)]
 pub(crate) struct Deploy {
@@ -69,6 +71,9 @@ impl Deploy {
         services: &Services<'_>,
         mut open: Vec<Deployed>,
     ) -> Outcome {
+        if !self.no_wait && open.iter().any(|it| it.is_new) {
+            output::note("on trial; that goes on if this is interrupted");
+        }
         let mut watcher = CellWatcher::new(services.client, services.cell);
         let (mut exit, mut said, mut since) = (Exit::Done, BTreeSet::new(), Instant::now());
         loop {
@@ -101,7 +106,7 @@ impl Deploy {
                 None => return Ok(exit),
                 Some(Deployed { name, .. }) if since.elapsed() >= self.timeout => {
                     let text = format_args!(
-                        "{name} is still on trial\nhelp: `holdfast service show {name}` says how that goes"
+                        "{name} has not taken over yet\nhelp: `holdfast service show {name}` says how that goes"
                     );
                     return Err(Failure::new(Exit::TimedOut, text));
                 }
@@ -111,21 +116,19 @@ impl Deploy {
     }
 }
 
-/// None while it is on trial.
+/// None while it is on trial, or is taking over.
 fn verdict(
     Deployed { number, .. }: &Deployed,
     view: Option<&ServiceView>,
 ) -> Option<Result<(), String>> {
-    let Some(ServiceView { service, .. }) = view else {
+    let Some(view @ ServiceView { service, .. }) = view else {
         return Some(Err("the service was removed meanwhile".to_owned()));
     };
+    let is_ours = |it: &Option<Deployment>| it.as_ref().is_some_and(|it| it.number == *number);
+    let is_open = is_ours(&service.trial) || (is_ours(&service.current) && view.is_changing());
     let failure =
         service.past.iter().find(|it| it.number == *number).and_then(|it| it.failure.clone());
-    service
-        .trial
-        .as_ref()
-        .is_none_or(|it| it.number != *number)
-        .then(|| failure.map_or(Ok(()), Err))
+    (!is_open).then(|| failure.map_or(Ok(()), Err))
 }
 
 fn print(
@@ -156,10 +159,12 @@ fn print(
         }
         Some(Err(cause)) => {
             let instead = current
-                .map(|it| format!("; deployment {} serves on", it.number))
+                .map(|it| format!("deployment {} serves on; ", it.number))
                 .unwrap_or_default();
-            tracing::error!(
-                "{name}: deployment {number} failed{instead}: {cause}\nhelp: `holdfast service logs {name}` has what it printed"
+            let help = format!("{instead}`holdfast service logs {name}` has what it printed");
+            logging::say(
+                Level::ERROR,
+                format_args!("{name}: deployment {number} failed: {cause}\nhelp: {help}"),
             );
             Ok(())
         }

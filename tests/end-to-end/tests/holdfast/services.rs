@@ -216,9 +216,13 @@ fn a_deployment_that_never_listens_changes_nothing_and_a_rollback_needs_no_plann
     let ((planner, mut workers), gateway) = (fleet.cell(&["a"], 4), fleet.gateway("g", ""));
     fleet.run("pool set busybox --size 1 --memory 128MiB").exits(0);
     fleet.deploy("shop", "1", "");
+    gateway.await_version("shop", "1");
     fleet.deploy("shop", "2", "");
+    assert!(
+        gateway.ask("shop", "/", "").starts_with("2 "),
+        "`deploy` returns when it has taken over"
+    );
     fleet.run("service deploy shop.toml").exits(0).says("deployment 2 is the same");
-    gateway.await_version("shop", "2");
     let instance = gateway.ask("shop", "/", "");
 
     let good = fleet.read("shop.toml");
@@ -236,7 +240,7 @@ fn a_deployment_that_never_listens_changes_nothing_and_a_rollback_needs_no_plann
 
     drop(planner);
     fleet.run("service rollback shop --to 3").exits(2).says("no deployment 3 that has served");
-    fleet.run("service rollback shop").exits(0).says("back at deployment 1");
+    fleet.run("service rollback shop").exits(0).says("goes back to deployment 1");
     gateway.await_version("shop", "1");
 }
 
@@ -287,4 +291,26 @@ fn only_a_gateways_token_reaches_a_service_and_it_reaches_nothing_else() {
     fleet.create("--name box");
     fleet.set("HOLDFAST_TOKEN", gateways.trim());
     fleet.exec("box", "true").says("does not allow");
+}
+
+#[test]
+fn a_mistake_in_a_service_file_is_named_and_deploys_nothing() {
+    let fleet = Fleet::on_folder();
+    fleet.service_file("shop", "1", "");
+    let good = fleet.read("shop.toml");
+    for (right, wrong, cause) in [
+        ("port = 8000", "", "`port` is missing"),
+        ("port = 8000", "port = 80000", "65535"),
+        ("port = 8000", "port = 8000\nmax_instance = 2", "did you mean `max_instances`"),
+        ("port = 8000", "port = 8000\nidle = '0s'", "line 5"),
+        ("VERSION", "PORT", "`PORT` in `env`"),
+        ("shop.test", "*.shop.test", "has a wildcard"),
+        ("shop.test", "https://shop.test", "begins with a scheme"),
+        ("inputs", "files", "write `inputs"),
+        ("'code'", "'gone'", "relative to this file"),
+    ] {
+        fleet.write("shop.toml", good.replace(right, wrong));
+        fleet.run("service deploy shop.toml").exits(2).says(cause);
+    }
+    fleet.run("service list").exits(0).says("there is no service");
 }

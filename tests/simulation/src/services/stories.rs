@@ -127,7 +127,10 @@ fn a_deployment_takes_over_once_it_listens_whatever_a_stale_gateway_asks_for() {
             cell.deploy("shop", "listens 4", "").await;
             sleep(seconds(30)).await;
             let services = Services { client: &cell.client, cell: &cell_name() };
-            assert_eq!(services.roll_back(&"shop".parse().unwrap(), None).await.unwrap(), 1);
+            assert_eq!(
+                services.roll_back(&"shop".parse().unwrap(), None).await.unwrap(),
+                (1, true)
+            );
         };
         let (answers, ()) = futures::join!(worker.load(stale, 1, minutes(4)), changes);
 

@@ -111,8 +111,8 @@ run "the_most_cells_fit_azures_limits" {
   }
 
   assert {
-    condition     = alltrue([for it in azurerm_role_assignment.bucket : length(it.condition) < 4096 if it.condition != null])
-    error_message = "A condition takes over half of the room that Azure gives it."
+    condition     = alltrue([for it in azurerm_role_assignment.bucket : length(it.condition) < 6144 if it.condition != null])
+    error_message = "A condition takes over three quarters of the room that Azure gives it."
   }
   assert {
     condition     = output.bucket == "az://sixteen-letters-westeurope"

@@ -135,15 +135,12 @@ fn task(document: &Document<'_>) -> Result<Task, InputError> {
         });
         entries.collect::<Result<BTreeMap<_, _>, InputError>>()
     };
+    let mut texts = document.entries("files").into_iter().flatten().map(|it| it.2);
+    let is_path = |value: &&Value| {
+        value.get_ref().as_str().is_some_and(|text| is_local_path(text, &document.file.file))
+    };
     let mistaken = document.get("files").filter(|it| !it.get_ref().is_table());
-    let mistaken =
-        mistaken.or(document.entries("files").into_iter().flatten().map(|it| it.2).find(|value| {
-            let text =
-                value.get_ref().as_str().filter(|it| it.contains(['.', '/']) && !it.contains('\n'));
-            text.is_some_and(|path| {
-                !path.starts_with('/') && document.file.file.with_file_name(path).exists()
-            })
-        }));
+    let mistaken = mistaken.or_else(|| texts.find(is_path));
     if let Some(value) = mistaken {
         let help = r#"for local files and folders, write `inputs = { "/app" = "local path" }`"#;
         return Err(document
@@ -167,6 +164,14 @@ fn task(document: &Document<'_>) -> Result<Task, InputError> {
         return Err(document.file.error(cause, "pass such text in `files`"));
     }
     values::check_together(&task).map_err(|flaw| flaw.at(&document.file)).map(|()| task)
+}
+
+/// Whether what stands for a file's text names something beside the service's file. A bare word
+/// does only if that is a folder.
+fn is_local_path(text: &str, beside: &Path) -> bool {
+    let local = beside.with_file_name(text);
+    let is_relative = !text.is_empty() && !text.starts_with('/');
+    is_relative && (local.is_dir() || (text.contains(['.', '/']) && local.exists()))
 }
 
 fn limits(document: &Document<'_>) -> Result<Limits, InputError> {

@@ -203,6 +203,8 @@ async fn story(cell: Rc<Cell>, mut dice: StdRng) {
         let jobs = join_all(users).await;
         if dice.random_bool(0.1) {
             restore_backup(&cell, STORM.mul_f64(dice.random())).await;
+            // As the manual demands, no compaction spans a restore. It would commit files that are gone.
+            drop(people[work.len() + 1].kill());
         }
         jobs
     };

@@ -235,7 +235,7 @@ components:
       description: It has exactly one of `command`, `port`, `read`, `write`, `pack` and `unpack`.
       additionalProperties: false
       properties:
-        command: { type: array, items: { type: string }, minItems: 1, description: "With `env`, at most 1 MiB." }
+        command: { type: array, items: { type: string }, minItems: 1, description: "With `env`, at most 1.5 MiB." }
         port: { type: integer, description: Connects to it on the guest's loopback. }
         read: { type: string, description: Outputs this file. }
         write: { type: string, description: Replaces this file with the input. }
@@ -255,7 +255,11 @@ components:
       type: object
       required: [exit_code, timed_out]
       properties:
-        exit_code: { type: integer, description: "As in a shell: 124 after a time-out, 127 if it could not start, 128 plus a signal." }
+        exit_code:
+          type: integer
+          description: |
+            As in a shell: 124 after a time-out, 126 if it is not executable, 127 if it could not start otherwise,
+            128 plus a signal. A transfer that fails gives Linux's `errno`, and its words on standard error.
         signal: { type: [integer, "null"] }
         timed_out: { type: boolean }
         not_runnable: { type: [string, "null"] }

@@ -89,6 +89,15 @@ impl Timing {
     /// The default of `--lost-after`.
     pub const DEFAULT_LOST_AFTER: Duration = Duration::from_secs(90);
 
+    /// A cell is idle once it has had no job and no new plan for so long.
+    pub const IDLE_AFTER: Duration = Duration::from_secs(30);
+
+    /// Polls are most of what an idle cell costs, so it makes them up to `times` more seldom: as far
+    /// as that leaves thirty of them in `lost_after`.
+    pub fn when_idle(&self, poll: Duration, times: u32) -> Duration {
+        (self.lost_after / 30).clamp(poll, poll * times)
+    }
+
     /// The longest that a worker stays quiet, idle or backing off.
     pub fn heartbeat(&self) -> Duration {
         self.lost_after / 4

@@ -7,6 +7,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::part::Part;
 use crate::tenant::Grants;
 use crate::{Arch, Cpus, Label, Labels, Resources, TenantName, Terms};
 
@@ -47,6 +48,15 @@ impl Needs {
     pub fn new(arch: Arch, cache_bytes: u64, terms: &Terms) -> Self {
         let (labels, secrets) = (terms.requires.clone(), terms.secrets.clone());
         Self { arch, labels, cache_bytes, tenant: terms.tenant.clone(), secrets }
+    }
+
+    /// Of a VM that is made of these parts.
+    pub(crate) fn of_parts<'a>(
+        arch: Arch,
+        parts: impl Iterator<Item = &'a Part>,
+        terms: &Terms,
+    ) -> Self {
+        Self::new(arch, parts.fold(0, |sum, part| sum.saturating_add(part.blob.bytes)), terms)
     }
 }
 

@@ -59,9 +59,7 @@ pub struct Shape {
 impl Shape {
     /// What it needs of a worker on these terms, besides room.
     pub fn needs(&self, terms: &Terms) -> Needs {
-        let bytes =
-            self.template.parts().fold(0, |sum: u64, part| sum.saturating_add(part.blob.bytes));
-        Needs::new(self.template.arch, bytes, terms)
+        Needs::of_parts(self.template.arch, self.template.parts(), terms)
     }
 }
 

@@ -68,8 +68,7 @@ impl Spec {
 
     /// What it needs of a worker, besides room.
     pub fn needs(&self) -> Needs {
-        let bytes = self.parts().fold(0, |sum: u64, part| sum.saturating_add(part.blob.bytes));
-        Needs::new(self.shape.template.arch, bytes, &self.terms)
+        Needs::of_parts(self.shape.template.arch, self.parts(), &self.terms)
     }
 
     /// Equal for two that say the same, whichever copies of their parts they name.

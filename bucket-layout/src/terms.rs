@@ -26,6 +26,9 @@ pub struct Terms {
     pub requires: Labels,
     /// Whom its sandboxes would rather not share a worker with.
     pub tier: Option<Tier>,
+    /// Its command starts once on each worker, and its tasks are clones of that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub prestart: bool,
 }
 
 impl Terms {

@@ -18,6 +18,7 @@ mod gateway;
 mod health;
 mod jobs;
 mod key;
+mod local;
 mod logs;
 mod manual;
 mod metrics;
@@ -48,7 +49,7 @@ mod workers;
 
 use crate::connect::Globals;
 use crate::failure::{Failure, Outcome};
-use crate::monitoring;
+use crate::{heap, monitoring};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -122,6 +123,8 @@ pub(crate) enum Command {
     Planner(planner::Planner),
     /// Run a cell's tasks on this machine
     Worker(worker::Worker),
+    /// Run a cell here, unless one is live, until standard input ends
+    Local(local::Local),
     /// Route HTTP requests to a cell's services
     Gateway(gateway::Gateway),
     /// List a cell's workers, and what each has
@@ -170,11 +173,11 @@ impl Command {
     }
 
     pub(crate) fn run(self, globals: &Globals) -> Outcome {
-        if let Self::Relay(relay) = self {
-            return relay.run();
-        }
-        if let Self::Dashboard(_) = self {
-            dashboard::share_heaps();
+        match self {
+            Self::Relay(relay) => return relay.run(),
+            Self::Dashboard(_) => heap::share_among_threads(),
+            Self::Worker(_) | Self::Local(_) => heap::return_large_blocks(),
+            _ => {}
         }
         let runtime = tokio::runtime::Runtime::new().map_err(Failure::unable)?;
         let outcome = runtime.block_on(monitoring::with_pulse(Box::pin(self.dispatch(globals))));
@@ -224,6 +227,7 @@ impl Command {
             Self::Template(command) => command.run(globals).await,
             Self::Planner(command) => command.run(globals).await,
             Self::Worker(command) => command.run(globals).await,
+            Self::Local(command) => command.run(globals).await,
             Self::Workers => workers::run(globals).await,
             Self::Cordon(command) => command.run(globals, true).await,
             Self::Uncordon(command) => command.run(globals, false).await,

@@ -3,11 +3,13 @@
 //! They are the daemons' own code and speak only through the bucket. One user's commands share one
 //! state folder for each cell, so its images and snapshots last, and its lock makes them take turns.
 
-use std::fs;
+use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
 
 use bucket_layout::head::{Holder, Timing};
 use bucket_layout::job::Job;
@@ -16,17 +18,27 @@ use bucket_layout::{
     Bucket, BucketError, CellName, Digest, JobId, Mebibytes, RegionName, WorkerName,
 };
 use client::{CellView, CellWatcher, Client, Region};
+use futures::FutureExt;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
-use worker_daemon::Worker;
+use worker_daemon::{QemuSandboxes, Worker};
 
 use crate::connect::{Globals, planned_cell};
 use crate::failure::Failure;
 use crate::folders;
+use crate::lodging::Api;
 use crate::machine::{self, Machine, Vms};
 
 /// In a state folder, a link to the bucket that it serves.
 const BUCKET_LINK: &str = "bucket";
+
+/// In a state folder, the file that each user of `holdfast local` holds a shared lock on.
+const USERS: &str = "users";
+
+/// For sandboxes to hibernate when the cell stops. One that has not by then is lost.
+const DRAIN_PATIENCE: Duration = Duration::from_secs(120);
+
+pub(crate) const TAKEN: &str = "another `holdfast run` is using this cell; this one goes next";
 
 /// A cell in a folder bucket, which this command would run if nobody else does.
 pub(crate) struct Seat<'a> {
@@ -38,8 +50,18 @@ pub(crate) struct Seat<'a> {
     state_dir: PathBuf,
     name: WorkerName,
     watcher: CellWatcher,
-    /// Another command was found to hold the lock.
-    is_taken: bool,
+    occupant: Occupant,
+}
+
+/// Who had the cell at the last look.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Occupant {
+    /// Or nobody.
+    Daemons,
+    /// A command that runs only its own job, or that has not said yet what it does.
+    Command,
+    /// `holdfast local`, which runs everything.
+    Local,
 }
 
 impl<'a> Seat<'a> {
@@ -71,18 +93,20 @@ impl<'a> Seat<'a> {
             state_dir,
             name,
             watcher,
-            is_taken: false,
+            occupant: Occupant::Daemons,
         }))
     }
 
     /// Prepares a planner and a worker, unless the cell is live.
     pub(crate) async fn try_take(&mut self) -> Result<Option<Embedded>, Failure> {
         let view = self.watcher.look().await?;
+        self.occupant = Occupant::Daemons;
         if !self.is_vacant(&view) {
             return Ok(None);
         }
         let Some(disk) = machine::lock(&self.state_dir)? else {
-            self.is_taken = true;
+            self.occupant =
+                if view.takes_sandboxes() { Occupant::Local } else { Occupant::Command };
             return Ok(None);
         };
         let _ = symlink(&self.bucket_folder, self.state_dir.join(BUCKET_LINK));
@@ -99,16 +123,29 @@ impl<'a> Seat<'a> {
             config,
             bucket,
             disk,
-            sandboxes,
+            sandboxes: sandboxes.clone(),
             lodging: None,
             surroundings,
             notice: Default::default(),
         };
-        Ok(Some(Embedded { worker, cell: planned_cell(&self.client, &self.cell) }))
+        let (cell, state_dir) = (planned_cell(&self.client, &self.cell), self.state_dir.clone());
+        Ok(Some(Embedded { worker, cell, sandboxes, state_dir }))
     }
 
+    pub(crate) fn occupant(&self) -> Occupant {
+        self.occupant
+    }
+
+    /// Whether a job has to wait for its turn.
     pub(crate) fn is_taken(&self) -> bool {
-        self.is_taken
+        self.occupant == Occupant::Command
+    }
+
+    /// Opens the users' file anew, and so for a lock of its own.
+    pub(crate) fn users(&self) -> Result<File, Failure> {
+        let file = fs::create_dir_all(&self.state_dir)
+            .and_then(|()| File::create(self.state_dir.join(USERS)));
+        Ok(file.map_err(machine::at(&self.state_dir))?)
     }
 
     /// Waits until the cell is no longer live.
@@ -132,6 +169,8 @@ impl<'a> Seat<'a> {
 pub(crate) struct Embedded {
     worker: Worker,
     cell: planner::Cell,
+    sandboxes: Arc<QemuSandboxes>,
+    state_dir: PathBuf,
 }
 
 impl Embedded {
@@ -155,6 +194,25 @@ impl Embedded {
         work: impl Future<Output = T>,
     ) -> Result<T, Failure> {
         self.worker.config.embedded_for = Some(job);
+        self.run(work, Duration::ZERO).await
+    }
+
+    /// Runs all that a worker does for as long as `work` takes. It then drains, with no time for tasks.
+    pub(crate) async fn serve_all<T>(
+        mut self,
+        work: impl Future<Output = T>,
+    ) -> Result<T, Failure> {
+        let (sandboxes, cache_bytes) =
+            (self.sandboxes.clone(), self.worker.config.offer.cache_bytes);
+        self.worker.lodging =
+            Some(Api::default().serve(&self.state_dir, sandboxes, cache_bytes).await?);
+        self.worker.notice.ends_the_cell = true;
+        let notice = self.worker.notice.given.clone();
+        self.run(work.inspect(|_| notice.cancel()), DRAIN_PATIENCE).await
+    }
+
+    /// After `work`, the worker has so long to stop by itself.
+    async fn run<T>(self, work: impl Future<Output = T>, patience: Duration) -> Result<T, Failure> {
         let (stop_worker, stop_planner) = (CancellationToken::new(), CancellationToken::new());
         // The planner stops last, so that it takes in the worker's farewell.
         let worker = async {
@@ -171,10 +229,17 @@ impl Embedded {
         let mut daemons = pin!(async { tokio::join!(worker, planner).0 });
         let answer = tokio::select! {
             answer = work => answer,
-            Err(refusal) = &mut daemons => return Err(refusal.into()),
+            stopped = &mut daemons => {
+                stopped?;
+                return Err(Failure::unable("its own worker was drained\nhelp: run it again"));
+            }
         };
-        stop_worker.cancel();
-        daemons.await?;
+        let insist = async {
+            sleep(patience).await;
+            stop_worker.cancel();
+            std::future::pending().await
+        };
+        tokio::select! { stopped = daemons => stopped?, never = insist => never };
         Ok(answer)
     }
 }

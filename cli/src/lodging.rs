@@ -29,7 +29,7 @@ const MIN_KEY_BYTES: usize = 32;
 /// The snapshots of services take at most this fraction of `--cache-size`, besides it.
 const CACHE_PER_SNAPSHOT_BYTE: u64 = 4;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub(crate) struct Api {
     /// Serve the API of its long-lived sandboxes there, under TLS unless on loopback [default: any port of loopback]
     #[arg(long, env = "HOLDFAST_LISTEN", value_parser = monitoring::address, value_name = "[IP:]PORT")]
@@ -85,7 +85,6 @@ impl Api {
         let server = Server::new(desk.clone(), vms.clone());
         tokio::spawn(server.serve(listener, memo.certificate.as_ref()).map_err(WorkerError::from)?);
         let url = format!("{}://{address}", if is_local { "http" } else { "https" });
-        tracing::info!(%url, "serving its sandboxes at {url}");
         Ok(Lodging {
             services: vms.clone(),
             vms,

@@ -11,7 +11,6 @@ use bucket_layout::{
     TenantName, WorkerName,
 };
 use client::Draft;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sandbox::{AccelChoice, Hypervisor};
 use worker_daemon::{Config, QemuSandboxes, Secrets, WorkerError};
 
@@ -222,12 +221,6 @@ impl Machine {
     }
 }
 
-/// The usual soft limit is 1,024.
-pub(crate) fn allow_more_open_files() {
-    let limit = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-}
-
 fn overcommit(text: &str) -> Result<f64, String> {
     let factor = text.trim().trim_end_matches('x').parse().ok();
     factor
@@ -240,7 +233,7 @@ pub(crate) fn lock(state_dir: &Path) -> Result<Option<Arc<LocalDisk>>, Failure> 
     Ok(LocalDisk::lock(&state_dir.join("records")).map_err(at(state_dir))?.map(Arc::new))
 }
 
-fn at(state_dir: &Path) -> impl FnOnce(io::Error) -> WorkerError {
+pub(crate) fn at(state_dir: &Path) -> impl FnOnce(io::Error) -> WorkerError {
     move |error| io::Error::other(format!("{}: {error}", state_dir.display())).into()
 }
 

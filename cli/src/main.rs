@@ -5,6 +5,7 @@ mod connect;
 mod embedded;
 mod failure;
 mod folders;
+mod heap;
 mod import;
 mod job_report;
 mod local;

@@ -21,11 +21,15 @@ pub(crate) fn open(globals: &Globals, patience: Duration) -> Result<Sandboxes<'_
     let buckets = Digest::of_parts(buckets.iter().map(|it| &it.as_bytes()[..]));
     let notebook = folders::notebooks()?.join(format!("{buckets:.16}"));
 
-    let token = environment.get("HOLDFAST_TOKEN").map(|it| it.trim().to_owned());
     let key_file = env::var_os("HOLDFAST_SIGNING_KEY").filter(|it| !it.is_empty());
     let key_file = key_file.map_or_else(folders::signing_key, |it| Ok(PathBuf::from(it)))?;
-    let credentials = Credentials::new(token.filter(|it| !it.is_empty()), key_file);
+    let credentials = Credentials::new(given_token(), key_file);
 
     let open = || regions.iter().map(|it| (it.name.clone(), connect::open(it))).collect();
     Ok(Sandboxes::new(Box::new(open), &notebook, credentials, Surroundings::real(), patience))
+}
+
+/// One that stands in for a signing key.
+pub(crate) fn given_token() -> Option<String> {
+    Some(env::var("HOLDFAST_TOKEN").ok()?.trim().to_owned()).filter(|it| !it.is_empty())
 }

@@ -60,6 +60,13 @@ impl CellView {
         !status.stopped && !is_lost && self.age(status.written_at) < quiet_after
     }
 
+    /// Whether a long-lived sandbox would be planned. The worker inside `holdfast run` takes none.
+    pub fn takes_sandboxes(&self) -> bool {
+        self.live_head().is_some_and(|head| {
+            head.holder == Holder::Planner || self.live_workers().any(|it| it.hosting.is_some())
+        })
+    }
+
     /// The statuses of the live workers.
     pub fn live_workers(&self) -> impl Iterator<Item = &Status> {
         self.statuses.values().map(AsRef::as_ref).filter(|status| self.is_live(status))

@@ -25,6 +25,7 @@ use tokio::time::{Instant, sleep};
 use worker_api::{Refusal, Why};
 
 pub use self::copy::Copied;
+pub use self::create::Asked;
 pub use self::keys::Credentials;
 use self::notebook::Notebook;
 pub use self::pools::PoolView;

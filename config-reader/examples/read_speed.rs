@@ -1,5 +1,5 @@
 //! Times a read, with the view that it needs, beside a `HashMap` behind a lock. A writer replaces
-//! the snapshot ten times a second meanwhile. `scripts/bench/config` runs it.
+//! the snapshot ten times a second meanwhile. `scripts/bench config` runs it.
 
 use std::collections::HashMap;
 use std::error::Error;

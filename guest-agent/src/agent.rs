@@ -11,8 +11,9 @@ use crate::failure::Doing;
 use crate::inputs::Inputs;
 use crate::live_files::LiveFiles;
 use crate::port::Port;
+use crate::prestart::Prestarted;
 use crate::protocol::channel::Home;
-use crate::protocol::{CHUNK_BYTES, Disk, Event, Request, Stream, VERSION};
+use crate::protocol::{CHUNK_BYTES, Disk, Event, Request, Start, Stream, VERSION};
 use crate::root::{Fittings, Root};
 use crate::task::Task;
 use crate::usage::Baseline;
@@ -36,6 +37,8 @@ struct Agent {
     inputs: Inputs,
     live_files: LiveFiles,
     task: Option<Task>,
+    /// Until its `Start` makes it the task.
+    prestarted: Option<Prestarted>,
     /// In place of a task, in a long-lived sandbox.
     channels: Option<Channels>,
     /// Whether the current host has been sent the task's summary.
@@ -59,6 +62,7 @@ pub(crate) fn serve((disks, fittings): (Disks, Fittings)) -> io::Result<Infallib
         inputs: Inputs::default(),
         live_files: LiveFiles::default(),
         task: None,
+        prestarted: None,
         channels: None,
         summary_sent: false,
         collected_sent: false,
@@ -77,6 +81,7 @@ pub(crate) fn serve((disks, fittings): (Disks, Fittings)) -> io::Result<Infallib
             std::thread::sleep(GATHER_OUTPUT);
         }
         let patience = agent.task.as_ref().and_then(Task::patience);
+        let patience = patience.or_else(|| agent.prestarted.as_ref()?.patience());
         agent.wakeups.wait(patience.or_else(|| agent.channels.as_ref()?.patience()))?;
     }
 }
@@ -90,6 +95,7 @@ impl Agent {
             self.obey(request)?;
         }
         moved |= self.task.as_mut().is_some_and(Task::advance);
+        moved |= self.advance_prestarted()?;
         moved |= self.channels.as_mut().is_some_and(|it| it.advance(&self.wakeups));
         self.report()?;
         Ok(moved | self.port.flush() | self.drain_abandoned_pipes())
@@ -130,12 +136,9 @@ impl Agent {
                 (Err(error), None) => self.inputs.fail(&error),
                 (Err(_), Some(_)) => self.port.send(&Event::LiveRefused)?,
             },
-            (Request::Start(start), None) => {
-                let root =
-                    self.root.as_ref().ok_or_else(|| io::Error::other("nothing is mounted"))?;
-                let inputs = std::mem::take(&mut self.inputs);
-                let order = Order::new(&start, inputs.workdir(), root, &self.disks);
-                self.task = Some(Task::start(&start, inputs, order, self.baseline, &self.wakeups)?);
+            (Request::Start(start), None) => self.task = Some(self.start(&start)?),
+            (Request::Prestart(start), None) => {
+                self.prestarted = Some(Prestarted::new(self.start(&start)?));
             }
             (Request::Acknowledge { received }, Some(task)) => {
                 for stream in Stream::BOTH {
@@ -161,6 +164,35 @@ impl Agent {
             _ => {}
         }
         Ok(())
+    }
+
+    fn start(&mut self, start: &Start) -> io::Result<Task> {
+        let root = self.root.as_ref().ok_or_else(|| io::Error::other("nothing is mounted"))?;
+        let inputs = std::mem::take(&mut self.inputs);
+        let order = Order::new(start, inputs.workdir(), root, &self.disks);
+        let Some(Prestarted { mut task, .. }) = self.prestarted.take() else {
+            return Task::start(start, inputs, order, self.baseline, &self.wakeups);
+        };
+        task.resume(start, inputs, order);
+        Ok(task)
+    }
+
+    /// What it prints stays in its backlog, for each clone to send.
+    fn advance_prestarted(&mut self) -> io::Result<bool> {
+        let Some(early) = &mut self.prestarted else { return Ok(false) };
+        let moved = early.task.advance();
+        if let Some(summary) = early.task.summary().filter(|_| !early.is_waiting()).cloned() {
+            while let Some((offset, data)) = early.task.output.stderr.backlog.next_chunk() {
+                self.port.send(&Event::Output { stream: Stream::Stderr, offset, data })?;
+            }
+            self.port.send(&Event::Ended(summary))?;
+            self.prestarted = None;
+        } else if early.look() {
+            // Or every clone would write the same pages out again.
+            rustix::fs::sync();
+            self.port.send(&Event::Waiting)?;
+        }
+        Ok(moved)
     }
 
     fn settle(&mut self, home: Home) -> io::Result<()> {

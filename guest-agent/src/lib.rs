@@ -29,6 +29,7 @@ mod network;
 mod output;
 mod port;
 mod precedence;
+mod prestart;
 mod root;
 mod spawn;
 mod task;

@@ -13,7 +13,7 @@ use rustix::stdio;
 use crate::account::Account;
 use crate::failure::Doing;
 use crate::inputs::Ready;
-use crate::protocol::Secret;
+use crate::protocol::{NOT_EXECUTABLE, Secret};
 use crate::{boot, wakeups};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -71,9 +71,20 @@ pub(crate) fn fork(
         leave_agent(account)?;
         std::env::set_current_dir(workdir).and_then(|()| work())
     })();
-    let code = done.inspect_err(|error| eprintln!("{error}")).is_err();
+    let code =
+        done.inspect_err(|error| eprintln!("{error}")).map_or_else(|error| errno(&error), |()| 0);
     // SAFETY: it ends the process, so nothing that `close_the_rest` has closed is closed again.
-    unsafe { libc::_exit(code.into()) }
+    unsafe { libc::_exit(code) }
+}
+
+/// An error that has been given words keeps its kind, and not its number.
+fn errno(error: &io::Error) -> i32 {
+    use libc::{EACCES, EEXIST, EIO, EISDIR, ENAMETOOLONG, ENOENT, ENOSPC, ENOTDIR, EROFS};
+    let known = [ENOENT, EACCES, EEXIST, ENOTDIR, EISDIR, ENOSPC, EROFS, ENAMETOOLONG];
+    known
+        .into_iter()
+        .find(|&it| io::Error::from_raw_os_error(it).kind() == error.kind())
+        .unwrap_or(EIO)
 }
 
 /// Another channel's input would never end while this process held its pipe.
@@ -104,9 +115,9 @@ fn explain(program: &str, error: io::Error) -> io::Result<i32> {
                 if program.contains(' ') { help } else { "" }
             )))
         }
-        io::ErrorKind::PermissionDenied => Err(io::Error::other(format!(
-            "cannot run `{program}`: it is not executable\nhelp: name its interpreter first, such as `sh`"
-        ))),
+        io::ErrorKind::PermissionDenied => {
+            Err(io::Error::other(format!("cannot run `{program}`: {NOT_EXECUTABLE}")))
+        }
         _ => Err(error).doing(format_args!("run `{program}`")),
     }
 }

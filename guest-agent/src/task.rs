@@ -43,7 +43,8 @@ pub(crate) struct Task {
     keep_background: bool,
     meter: Meter,
     stdin: Option<PipeWriter>,
-    unwritten_stdin: VecDeque<Vec<u8>>,
+    /// None while more is to come.
+    unwritten_stdin: Option<VecDeque<Vec<u8>>>,
     buffer: Vec<u8>,
     backlog_capacity: u64,
     collection: Option<Collection>,
@@ -82,8 +83,7 @@ impl Task {
             Err(error) => {
                 let ending = Ending::NotRunnable(secrets.quote(error));
                 let phase = Phase::Sweeping { ending, duration: Duration::ZERO, since: started };
-                let no_files = Collection::Done(Collected::default());
-                (phase, VecDeque::new(), (start.collect != Collect::Nothing).then_some(no_files))
+                (phase, VecDeque::new(), no_files(start))
             }
         };
         let ram = rustix::system::sysinfo().totalram as u64;
@@ -96,12 +96,37 @@ impl Task {
             keep_background: start.keep_background,
             meter: Meter::new(baseline),
             stdin: Some(stdin),
-            unwritten_stdin,
+            unwritten_stdin: Some(unwritten_stdin),
             collection,
             output: PerStream { stdout: output(stdout), stderr: output(stderr) },
             buffer: vec![0; CHUNK_BYTES],
             backlog_capacity: (ram / BACKLOG_SHARE_OF_RAM).max(WINDOW_BYTES),
         })
+    }
+
+    /// Keeps its standard input open and empty, until [`Self::resume`].
+    pub(crate) fn hold_input(&mut self) {
+        self.unwritten_stdin = None;
+    }
+
+    /// Gives a command that was started early its input, and counts its time from now.
+    pub(crate) fn resume(
+        &mut self,
+        start: &Start,
+        inputs: Inputs,
+        order: io::Result<Option<Order>>,
+    ) {
+        (self.started, self.timeout) = (Instant::now(), start.timeout);
+        match inputs.finish().and_then(|ready| Ok((ready.stdin, order?))) {
+            Ok((stdin, order)) => {
+                (self.unwritten_stdin, self.collection) =
+                    (Some(stdin), order.map(Collection::Ordered));
+            }
+            Err(error) => {
+                self.collection = no_files(start);
+                self.end(Ending::NotRunnable(error.to_string()));
+            }
+        }
     }
 
     pub(crate) fn summary(&self) -> Option<&Summary> {
@@ -209,16 +234,17 @@ impl Task {
     }
 
     fn feed_stdin(&mut self) -> bool {
-        let (Some(pipe), Some(chunk)) = (&mut self.stdin, self.unwritten_stdin.front_mut()) else {
+        let Some(unwritten) = &mut self.unwritten_stdin else { return false };
+        let (Some(pipe), Some(chunk)) = (&mut self.stdin, unwritten.front_mut()) else {
             self.stdin = None;
             return false;
         };
         match pipe.write(chunk) {
-            Ok(written) if written == chunk.len() => drop(self.unwritten_stdin.pop_front()),
+            Ok(written) if written == chunk.len() => drop(unwritten.pop_front()),
             Ok(written) => drop(chunk.drain(..written)),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return false,
             // The command closed its input, as it may.
-            Err(_) => self.unwritten_stdin.clear(),
+            Err(_) => unwritten.clear(),
         }
         true
     }
@@ -232,6 +258,10 @@ impl Task {
         }
         moved
     }
+}
+
+fn no_files(start: &Start) -> Option<Collection> {
+    (start.collect != Collect::Nothing).then(|| Collection::Done(Collected::default()))
 }
 
 impl From<ExitStatus> for Ending {

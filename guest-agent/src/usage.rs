@@ -95,6 +95,11 @@ fn held_bytes() -> u64 {
     sum_of_counters("/proc/meminfo", &["AnonPages:", "Shmem:"]) * 1024
 }
 
+/// Those that run, could run, or wait for a disk.
+pub(crate) fn busy_processes() -> u64 {
+    sum_of_counters("/proc/stat", &["procs_running", "procs_blocked"])
+}
+
 fn out_of_memory_kills() -> u64 {
     sum_of_counters("/proc/vmstat", &["oom_kill"])
 }

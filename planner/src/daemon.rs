@@ -17,6 +17,10 @@ use crate::{Cell, Config, blob_sweep, reports};
 /// it. Safety does not depend on that: one that is slower reads the head again.
 const PLAN_LINGER: Duration = Duration::from_secs(30);
 
+/// A tick lists twice, and a listing costs a dozen reads. With the workers' own slowdown, this
+/// delays an idle cell's first task by at most six seconds.
+const IDLE_SLOWDOWN: u32 = 3;
+
 /// The longest that a planner spends on leaving things tidy.
 const FAREWELL: Duration = Duration::from_secs(3);
 
@@ -83,7 +87,9 @@ async fn keep_ticking(cell: &Cell, config: &Config, leader: &mut Leader<'_>) {
                 sleep(pace.rewrite).await;
                 // A new plan may have decided something that the next tick carries out.
                 if !(has_published && leader.has_something_to_carry_out()) {
-                    let rest = cell.surroundings.jitter(pace.poll).saturating_sub(pace.rewrite);
+                    let times = if leader.is_idle() { IDLE_SLOWDOWN } else { 1 };
+                    let poll = config.timing(&cell.bucket, 0).when_idle(pace.poll, times);
+                    let rest = cell.surroundings.jitter(poll).saturating_sub(pace.rewrite);
                     let _ = timeout(rest, hint.notified()).await;
                 }
             }

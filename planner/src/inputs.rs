@@ -55,6 +55,10 @@ pub(crate) struct ResidentInputs {
 }
 
 impl Inputs {
+    pub(crate) fn has_services(&self) -> bool {
+        self.services.as_ref().is_some_and(|it| !it.services.is_empty())
+    }
+
     pub(crate) fn silence(&self, log: LogId) -> Silence {
         self.silences.get(&log).copied().unwrap_or_default()
     }

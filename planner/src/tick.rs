@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bucket_layout::capacity::Capacity;
-use bucket_layout::head::{Head, PlanId};
+use bucket_layout::head::{Head, PlanId, Timing};
 use bucket_layout::keys::{self, Key};
 use bucket_layout::plan::{Plan, Standing};
 use bucket_layout::plan_object::Layout;
@@ -54,6 +54,9 @@ pub(crate) struct Leader<'a> {
     layout: Option<Arc<Layout>>,
     observer: Observer<'a>,
     published: Instant,
+    has_services: bool,
+    /// What the log was last told.
+    services_failure: Option<String>,
     /// The last generation that it tried to publish. A publish that seemed to fail may land much
     /// later, on a head that was deleted meanwhile, and must then be older than what followed it.
     tried: u64,
@@ -63,9 +66,23 @@ pub(crate) struct Leader<'a> {
 
 impl<'a> Leader<'a> {
     pub(crate) fn new(cell: &'a Cell, config: &'a Config, lease: &'a Mutex<Lease>) -> Self {
-        let (plan, layout, tried, capacity, demand) = Default::default();
+        let (plan, layout, has_services, services_failure, tried, capacity, demand) =
+            Default::default();
         let (observer, published) = (Observer::new(cell, config, lease), Instant::now());
-        Self { cell, config, lease, plan, layout, observer, published, tried, capacity, demand }
+        Self {
+            cell,
+            config,
+            lease,
+            plan,
+            layout,
+            observer,
+            published,
+            has_services,
+            services_failure,
+            tried,
+            capacity,
+            demand,
+        }
     }
 
     /// Returns whether it published.
@@ -112,7 +129,15 @@ impl<'a> Leader<'a> {
             delete(self.cell, read_requests).await;
         }
         residents::delete_superseded(self.cell, &parent, &next).await;
-        let _ = self.observer.services.carry_out(self.cell, head.revision, &next, &inputs).await;
+        self.has_services = inputs.has_services();
+        let served =
+            self.observer.services.carry_out(self.cell, head.revision, &next, &inputs).await;
+        // A conflict is a user's edit, which the next tick reads.
+        let failure = served.err().filter(|error| !error.is_conflict()).map(|it| it.cause());
+        if let Some(cause) = failure.as_ref().filter(|_| failure != self.services_failure) {
+            tracing::warn!("the services' routes or trials wait: {cause}");
+        }
+        self.services_failure = failure;
         let trouble = self.observer.trouble.take();
         let coalesce = self.cell.bucket.pace().coalesce;
         if self.capacity.as_ref().is_none_or(|(_, written)| written.elapsed() >= coalesce) {
@@ -149,6 +174,13 @@ impl<'a> Leader<'a> {
         let listeners = changed.filter_map(|log| inputs.statuses.get(&log)?.listener);
         let listeners: Vec<_> = listeners.take(nudge::BURST).collect();
         nudge::send(&keys::cell(&self.cell.name), listeners).await;
+    }
+
+    /// Services are left out, since their roster follows the statuses with no new plan.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.published.elapsed() >= Timing::IDLE_AFTER
+            && !self.has_services
+            && self.plan.as_ref().is_some_and(|(_, plan)| plan.jobs.is_empty())
     }
 
     pub(crate) fn has_something_to_carry_out(&self) -> bool {

@@ -8,7 +8,7 @@
 //! | The tables | `row`, `results`, `attempt`, `event`, `usage`, `capacity`, `status`; and `table`, what they share |
 //! | Files | `columns`, `file`, `segment`, `merged`, `catalog` |
 //! | Compaction | `compact`, `retention` |
-//! | Readers | `shelf`, `job_rows`, `feed`, `views` |
+//! | Readers | `shelf`, `job_rows`, `feed`, `views`, `export` |
 
 mod attempt;
 mod capacity;
@@ -16,6 +16,7 @@ mod catalog;
 mod columns;
 mod compact;
 mod event;
+mod export;
 mod feed;
 mod file;
 pub mod job_rows;
@@ -37,6 +38,7 @@ pub use catalog::Catalog;
 pub use columns::{Column, Columns};
 pub use compact::{Compacted, Compactor};
 pub use event::{Event, kind};
+pub use export::Export;
 pub use feed::Cursor;
 pub use merged::{JobSettled, Settled};
 pub use results::{Histogram, JobPart, JobParts};

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use guest_agent::protocol::{Event, Identity, PerStream, Request, Start, VERSION};
+use guest_agent::protocol::{Event, Identity, PerStream, Request, VERSION};
 use tokio::time::timeout;
 
 use crate::live_files::Feed;
@@ -41,10 +41,10 @@ pub(crate) async fn await_quiet(vm: &mut Vm, input_bytes: u64) -> Result<(), Run
 }
 
 /// Queues a command, behind a new name, the time and fresh randomness for its machine.
-pub(crate) fn queue_start(vm: &mut Vm, start: Start) -> Result<(), RunError> {
+pub(crate) fn queue_behind_identity(vm: &mut Vm, start: Request) -> Result<(), RunError> {
     let name = host::unique_name().map_err(RunError::host("get random bytes"))?;
     let identity = identity(format!("sandbox-{name}"))?;
-    let requests = [Request::Identify(identity), Request::Start(start)];
+    let requests = [Request::Identify(identity), start];
     requests.iter().try_for_each(|request| vm.link.send(request)).map_err(|error| {
         RunError::Template(format!("the template's environment or warm line is too long: {error}"))
     })

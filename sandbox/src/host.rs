@@ -33,7 +33,7 @@ fn first_processor(cpuinfo: &str) -> String {
 
 /// Each VM that is starting holds all its image's layers open, and the usual 1,024 files would
 /// allow eight of the largest.
-pub(crate) fn allow_more_open_files() {
+pub fn allow_more_open_files() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }

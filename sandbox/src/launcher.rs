@@ -4,6 +4,7 @@
 //! |---|---|---|
 //! | no warm line | of the bare kernel, and serves every image | the layers and an empty disk, and mounts them |
 //! | a warm line | its own, taken after that line | the same layers, and a copy of the disk |
+//! | a command to prestart | that command's, taken once it waits | the same |
 
 mod resume;
 mod servers;
@@ -25,6 +26,7 @@ use crate::disks::{self, Disks, Layer, in_background};
 use crate::handshake::{await_boot, await_quiet};
 use crate::hardware::{self, Hardware};
 use crate::initramfs::AgentArchive;
+use crate::prestart::Prestart;
 use crate::process::{Lifetime, Spawner};
 use crate::snapshot::{self, Snapshot};
 use crate::snapshot_cache::SnapshotCache;
@@ -48,6 +50,7 @@ pub(crate) struct Extras<'a> {
     pub(crate) network: &'a [String],
     /// Where to keep the writable disk of a VM that may be saved.
     pub(crate) disk: Option<PathBuf>,
+    pub(crate) prestart: Option<Prestart>,
 }
 
 pub(crate) struct Launcher {
@@ -107,7 +110,7 @@ impl Launcher {
     pub(crate) async fn fresh_vm(
         &self,
         machine: &Machine,
-        Extras { inputs, outputs, network, disk }: Extras<'_>,
+        Extras { inputs, outputs, network, disk, prestart }: Extras<'_>,
         accel: Accel,
         folder: &Path,
     ) -> Result<Vm, RunError> {
@@ -116,8 +119,9 @@ impl Launcher {
         if disk.is_some() {
             layers = self.snapshots.joined(&machine.digest, layers).await?;
         }
-        let key = self.snapshot_key(machine, has_card, accel);
-        let make = self.make_snapshot(machine, has_card, accel);
+        let prestart = prestart.as_ref();
+        let key = self.snapshot_key(machine, has_card, prestart, accel);
+        let make = self.make_snapshot(machine, has_card, prestart, accel);
         let snapshot =
             if self.cold_boot { None } else { Some(self.snapshots.get(&key, make).await?) };
 
@@ -132,15 +136,27 @@ impl Launcher {
             hardware.private_memory();
             let mut vm = self.boot(machine, hardware, folder, self.lifetime).await?;
             await_boot(&mut vm, BOOT_DEADLINE).await?;
-            send(&mut vm, &mount)?;
-            warm_up(&mut vm, machine, &self.scratch).await?;
-            return Ok(vm);
+            return self.get_ready(&mut vm, &mount, machine, prestart).await.map(|()| vm);
         };
         let mut vm = self.restore(snapshot, &key, hardware, folder).await?;
         if warm_disk.is_none() {
             send(&mut vm, &mount)?;
         }
         Ok(vm)
+    }
+
+    /// All that a guest does between its boot and its snapshot.
+    async fn get_ready(
+        &self,
+        vm: &mut Vm,
+        mount: &Request,
+        machine: &Machine,
+        prestart: Option<&Prestart>,
+    ) -> Result<(), RunError> {
+        send(vm, mount)?;
+        warm_up(vm, machine, &self.scratch).await?;
+        let Some(prestart) = prestart else { return Ok(()) };
+        prestart.run(vm).await
     }
 
     async fn connect(
@@ -157,9 +173,23 @@ impl Launcher {
     }
 
     /// Covers everything that a snapshot's memory, disk or device state depends on.
-    pub(crate) fn snapshot_key(&self, machine: &Machine, has_card: bool, accel: Accel) -> String {
+    pub(crate) fn snapshot_key(
+        &self,
+        machine: &Machine,
+        has_card: bool,
+        prestart: Option<&Prestart>,
+        accel: Accel,
+    ) -> String {
         let Machine { boot_digest, digest, env, workdir, user, warm, .. } = machine;
-        let warmed = warm.as_ref().map(|line| (digest, env, workdir, user, line, machine.disk_mib));
+        let warmed = (warm.is_some() || prestart.is_some()).then_some((
+            digest,
+            env,
+            workdir,
+            user,
+            warm,
+            prestart,
+            machine.disk_mib,
+        ));
         let guest = (boot_digest, machine.cpus, machine.memory_mib, has_card, warmed);
         let host = (hardware::REVISION, &self.qemu.version, host::processor(), self.agent.hash);
         blake3::hash(format!("{:?}", (guest, self.qemu.arch, accel, host)).as_bytes()).to_string()
@@ -179,6 +209,7 @@ impl Launcher {
         &self,
         machine: &Machine,
         has_card: bool,
+        prestart: Option<&Prestart>,
         accel: Accel,
     ) -> Result<Snapshot, RunError> {
         let Machine { cpus, memory_mib, .. } = *machine;
@@ -186,10 +217,12 @@ impl Launcher {
         let failed = || RunError::host("take a snapshot");
         let folder = self.scratch_folder()?;
         let (mut disks, mut mount) = (Disks::default(), None);
-        if machine.warm.is_some() {
+        if machine.warm.is_some() || prestart.is_some() {
             let layers = disks::open_layers(machine)?;
             mount = Some(mount_request(&layers));
             disks.layers = self.snapshots.joined(&machine.digest, layers).await?;
+            disks.inputs =
+                prestart.and_then(|it| it.inputs.as_deref()).map(disks::open).transpose()?;
             let disk = disks::create(folder.path(), None)?;
             disks.writable = Some(disks::writable(disk, machine.disk_mib, None).await?);
         }
@@ -204,8 +237,7 @@ impl Launcher {
         let mut vm = self.boot(machine, hardware, folder.path(), Lifetime::DiesWithParent).await?;
         await_boot(&mut vm, BOOT_DEADLINE).await?;
         if let Some(mount) = mount {
-            send(&mut vm, &mount)?;
-            warm_up(&mut vm, machine, &self.scratch).await?;
+            self.get_ready(&mut vm, &mount, machine, prestart).await?;
         }
         await_quiet(&mut vm, 0).await?;
         let taken = timeout(BOOT_DEADLINE, Snapshot::take(vm, memory, disk)).await;

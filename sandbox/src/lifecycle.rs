@@ -28,6 +28,7 @@ use crate::collected::{self, Activity};
 use crate::folder::{Finished, Folder, Progress, Started};
 use crate::launcher::{Extras, Launcher};
 use crate::live_files::{self, Feed};
+use crate::prestart::Prestart;
 use crate::verdict::{Allowance, Verdict};
 use crate::vm::Vm;
 use crate::watch::watch;
@@ -92,7 +93,8 @@ async fn prepare(
         .then(|| collected::create_disk(&folder.files(), collected::max_bytes(machine.disk_mib)))
         .transpose()
         .map_err(RunError::host("make a disk for outputs"))?;
-    let extras = Extras { inputs, outputs, network: &command.network, disk: None };
+    let prestart = Prestart::of(&command, machine);
+    let extras = Extras { inputs, outputs, network: &command.network, disk: None, prestart };
     let mut vm = launcher.fresh_vm(machine, extras, accel, folder.path()).await?;
     let live = command.live.clone();
     send_inputs(&mut vm, machine, command).map_err(RunError::host("send the command's inputs"))?;
@@ -101,7 +103,12 @@ async fn prepare(
 }
 
 fn send_inputs(vm: &mut Vm, machine: &Machine, command: Command) -> io::Result<()> {
-    vm.link.send(&Request::Prepare(command.setting(machine)))?;
+    let mut setting = command.setting(machine);
+    if command.prestart.is_some() {
+        // They are in its snapshot, and it may have changed them.
+        setting.places.clear();
+    }
+    vm.link.send(&Request::Prepare(setting))?;
     for (path, content) in command.files {
         // An empty file takes one empty piece.
         for offset in (0..content.len().max(1)).step_by(CHUNK_BYTES) {
@@ -125,7 +132,7 @@ async fn begin(
     let allowance = Allowance::from_now(machine, &start);
     let started = Started { accel, at: SystemTime::now(), allowance };
     // This only queues the request. It leaves during `watch`, after the record below.
-    handshake::queue_start(vm, start)?;
+    handshake::queue_behind_identity(vm, Request::Start(start))?;
     folder.record_start(&started).map_err(RunError::host("record the sandbox's start"))?;
     vm.process.detach();
     follow(folder, vm, capture, &started, stop).await

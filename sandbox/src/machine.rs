@@ -108,6 +108,8 @@ pub struct Command {
     pub collect: Collect,
     /// What the guest may reach. With no rule it has no network.
     pub network: Vec<String>,
+    /// Start it before the snapshot, which the same command with the same word here shares.
+    pub prestart: Option<String>,
 }
 
 /// Files and folders that a command finds in place.
@@ -135,6 +137,7 @@ impl fmt::Debug for Command {
             .field("live", &self.live.keys())
             .field("collect", &self.collect)
             .field("network", &self.network)
+            .field("prestart", &self.prestart)
             .finish_non_exhaustive()
     }
 }
@@ -153,6 +156,11 @@ impl Command {
             self.files.keys().chain(&self.workdir).chain(&self.user).chain(listed.clone());
         if self.argv.is_empty() {
             Some("the command is empty".into())
+        } else if self.prestart.is_some() && !self.secrets.is_empty() {
+            Some(
+                "a command with secrets cannot be prestarted, since its snapshot would hold them"
+                    .into(),
+            )
         } else if input_bytes > MAX_INPUT_BYTES {
             Some(format!(
                 "stdin and files hold {input_bytes} bytes, over the limit of {} MiB\n\

@@ -20,6 +20,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
+use crate::Accel;
 use crate::confine::{self, Restraints, cgroup};
 use crate::hardware::Hardware;
 
@@ -101,9 +102,13 @@ impl Process {
         // The environment holds the bucket's credentials.
         command.args(&hardware.arguments).env_clear().current_dir(folder);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(child_stderr);
-        let parent = sys::getpid();
-        let prepare = move || prepare_child(&inherited, lock, &restraints, parent, lifetime);
-        // SAFETY: `prepare_child` makes only system calls, and allocates nothing.
+        let (parent, accel) = (sys::getpid(), hardware.accel);
+        let prepare = move || {
+            // An emulator's buffers are vast and barely used, so huge pages only cost it 3 MiB.
+            let _ = rustix::thread::disable_transparent_huge_pages(accel == Accel::Tcg);
+            prepare_child(&inherited, lock, &restraints, parent, lifetime)
+        };
+        // SAFETY: `prepare` makes only system calls, and allocates nothing.
         unsafe { command.pre_exec(prepare) };
 
         // Once `child` is dropped, tokio reaps it when it ends.

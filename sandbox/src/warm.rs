@@ -10,17 +10,17 @@ use tokio_util::sync::CancellationToken;
 
 use crate::capture::Capture;
 use crate::exit::printable;
-use crate::handshake::{await_quiet, queue_start};
+use crate::handshake::{await_quiet, queue_behind_identity};
 use crate::verdict::Allowance;
 use crate::vm::Vm;
 use crate::watch::watch;
 use crate::{Command, Ending, MAX_OUTPUT_BYTES, Machine, RunError};
 
 /// Long enough to load a large program, short enough that a line which hangs is reported.
-const DEADLINE: Duration = Duration::from_secs(600);
+pub(crate) const DEADLINE: Duration = Duration::from_secs(600);
 
 /// How much of a failed line's standard error is quoted.
-const QUOTED_BYTES: usize = 600;
+pub(crate) const QUOTED_BYTES: usize = 600;
 
 /// Runs the line, if there is one, in a guest that was told to mount its root.
 pub(crate) async fn warm_up(
@@ -47,18 +47,22 @@ pub(crate) async fn warm_up(
         max_collected_bytes: 0,
     };
     let allowance = Allowance::from_now(machine, &start);
-    queue_start(vm, start)?;
+    queue_behind_identity(vm, Request::Start(start))?;
     let verdict = watch(vm, capture, None, &allowance, &CancellationToken::new()).await;
     match verdict.map_err(RunError::host("run the warm line"))?.ending {
         Ending::Exited(0) => vm.link.send(&Request::Forget).map_err(RunError::host("go on")),
         ending => {
-            let stderr = fs::read(&outputs.stderr).unwrap_or_default();
-            let tail = &stderr[stderr.len().saturating_sub(QUOTED_BYTES)..];
-            let account = printable(&format!("{ending}\n{}", String::from_utf8_lossy(tail)));
+            let account = account(&ending, &fs::read(&outputs.stderr).unwrap_or_default());
             Err(RunError::Warm(format!(
                 "the template's warm line failed: {account}\n\
                  help: build the template again with a `--warm` line that succeeds"
             )))
         }
     }
+}
+
+/// An ending, with the last that was said before it.
+pub(crate) fn account(ending: &Ending, stderr: &[u8]) -> String {
+    let tail = &stderr[stderr.len().saturating_sub(QUOTED_BYTES)..];
+    printable(&format!("{ending}\n{}", String::from_utf8_lossy(tail)))
 }

@@ -117,8 +117,8 @@ pub(crate) async fn watch(
                 }
                 state
             }
-            // A task has no lines, so its guest has made this up.
-            (state, Some(Sign::Said(Event::Line(..)))) => state,
+            // A task has no lines, and has started, so its guest has made this up.
+            (state, Some(Sign::Said(Event::Line(..) | Event::Waiting))) => state,
             (_, Some(Sign::DiskFailed)) => return Err(RunError::Lost(DISK_FAILED.into())),
             (state @ State::Draining(_), Some(Sign::Said(Event::Ended(_)))) => state,
             (state @ State::Draining(_), None)

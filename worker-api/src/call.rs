@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use guest_agent::protocol::NOT_EXECUTABLE;
 use serde::{Deserialize, Serialize};
 
 use crate::{Action, Call, Ending, Operation, Refusal, Size};
 
-/// A command and its variables together: half of what Linux allows, which leaves room for the rest.
-const MAX_COMMAND_BYTES: usize = 1 << 20;
+/// A command and its variables together: what Linux allows, less a quarter for the sandbox's own.
+const MAX_COMMAND_BYTES: usize = 3 << 19;
 
 /// `PATH_MAX`.
 const MAX_PATH_BYTES: usize = 4096;
@@ -17,6 +18,7 @@ const MAX_PATH_BYTES: usize = 4096;
 /// What shells make of these endings.
 const SIGNAL_EXIT_BASE: i32 = 128;
 const NOT_RUNNABLE: i32 = 127;
+const NOT_PERMITTED: i32 = 126;
 const TIMED_OUT: i32 = 124;
 
 /// It has exactly one of `command`, `port`, `read`, `write`, `pack` and `unpack`.
@@ -62,7 +64,7 @@ impl CallJson {
             [&read, &write, &pack, &unpack, &user, &workdir].into_iter().flatten().any(is_bad);
         let timeout = self.timeout_seconds.map(Duration::try_from_secs_f64).transpose();
         if bytes > MAX_COMMAND_BYTES || command.iter().flatten().any(|word| word.contains('\0')) {
-            return Err(Refusal::bad_request("a command has at most 1 MiB, and no NUL"));
+            return Err(Refusal::bad_request("a command has at most 1.5 MiB, and no NUL"));
         } else if has_bad_path {
             return Err(Refusal::bad_request(format!(
                 "a path has at most {MAX_PATH_BYTES} bytes, and no NUL"
@@ -159,7 +161,9 @@ impl From<Ending> for EndingJson {
             Ending::OutOfMemory | Ending::Stopped => killed(9),
             Ending::TimedOut => Self { timed_out: true, ..exited(TIMED_OUT) },
             Ending::NotRunnable(cause) => {
-                Self { not_runnable: Some(cause), ..exited(NOT_RUNNABLE) }
+                let code =
+                    if cause.ends_with(NOT_EXECUTABLE) { NOT_PERMITTED } else { NOT_RUNNABLE };
+                Self { not_runnable: Some(cause), ..exited(code) }
             }
         }
     }

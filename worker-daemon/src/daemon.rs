@@ -73,9 +73,12 @@ impl Daemon {
     }
 
     async fn heed_notice(&self) -> Infallible {
-        let Notice { given, period } = &self.worker.notice;
+        let Notice { given, period, ends_the_cell } = &self.worker.notice;
         given.cancelled().await;
         tracing::info!("given notice; its tasks have {period:?}");
+        if *ends_the_cell {
+            self.state().residents.values_mut().for_each(|held| held.want(false));
+        }
         self.state().drain_within(*period);
         self.wake.reconcile.notify_one();
         self.wake.heartbeat_now.notify_one();

@@ -88,6 +88,8 @@ pub struct Notice {
     pub given: CancellationToken,
     /// How long its tasks have from then.
     pub period: Duration,
+    /// No other worker is to wake its sandboxes: they sleep until somebody uses them.
+    pub ends_the_cell: bool,
 }
 
 /// Who a worker is and what it has.

@@ -3,16 +3,19 @@
 use std::convert::Infallible;
 use std::io;
 
-use bucket_layout::head::{Head, Holder, PlanId, PlanRef};
+use bucket_layout::head::{Head, Holder, PlanId, PlanRef, Timing};
 use bucket_layout::plan::VerifiedSlice;
 use bucket_layout::{BucketError, Digest, Flaw, LogId, RateLimit, Record, keys};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::daemon::Daemon;
 use crate::state::Recovery;
 
 /// However many hints arrive.
 const MAX_POLLS_PER_SECOND: u32 = 20;
+
+/// Any more would save cents: by then heartbeats are half of an idle worker's cost.
+const IDLE_SLOWDOWN: u32 = 2;
 
 #[derive(Debug, thiserror::Error)]
 enum PollError {
@@ -25,7 +28,8 @@ enum PollError {
 pub(crate) async fn keep_polling(daemon: &Daemon) -> Infallible {
     let hint = daemon.worker.bucket.watch([&keys::cell(&daemon.identity.cell)]);
     let limit = RateLimit::per_second(MAX_POLLS_PER_SECOND);
-    let (mut read_already, mut failures) = (None, 0);
+    let (mut read_already, mut failures) = (None::<Read>, 0);
+    let mut latest = (None, Instant::now());
     loop {
         limit.admit().await;
         match poll(daemon, &mut read_already).await {
@@ -44,7 +48,17 @@ pub(crate) async fn keep_polling(daemon: &Daemon) -> Infallible {
             }
         }
         failures = 0;
-        let interval = daemon.state().journal().timing.poll;
+        let plan = read_already.map(|read| read.plan);
+        if plan != latest.0 {
+            latest = (plan, Instant::now());
+        }
+        let interval = {
+            let state = daemon.state();
+            let is_idle = latest.1.elapsed() >= Timing::IDLE_AFTER
+                && state.slice().is_some_and(|it| it.jobs.is_empty());
+            let timing = state.journal().timing;
+            timing.when_idle(timing.poll, if is_idle { IDLE_SLOWDOWN } else { 1 })
+        };
         let _ = timeout(daemon.worker.surroundings.jitter(interval), hint.notified()).await;
     }
 }

@@ -44,7 +44,7 @@ impl QemuSandboxes {
         stop: CancellationToken,
     ) -> Result<Exit, RunError> {
         self.touch(launch.parts())?;
-        let Launch { template, resources, task, terms, inputs, config } = launch;
+        let Launch { job, template, resources, task, terms, inputs, config } = launch;
         let machine = self.machine(&template, resources, task.disk);
         let command = Command {
             argv: template.defaults.argv(&task),
@@ -60,6 +60,8 @@ impl QemuSandboxes {
             live: config,
             collect,
             network: terms.network,
+            // No other job gets what this one's command has seeded.
+            prestart: terms.prestart.then(|| job.map_or(id.to_string(), |job| job.to_string())),
         };
         self.collect(id, self.hypervisor.run(&id.to_string(), &machine, command, stop).await?).await
     }

@@ -10,7 +10,7 @@ use bucket_layout::job::Inputs;
 use bucket_layout::live::Tail;
 use bucket_layout::part::Part;
 use bucket_layout::template::Template;
-use bucket_layout::{Blob, Bucket, Resources, SandboxId, Task, Terms};
+use bucket_layout::{Blob, Bucket, JobId, Resources, SandboxId, Task, Terms};
 use bytes::Bytes;
 use jiff::Timestamp;
 use sandbox::{Ending, LiveFiles, RunError};
@@ -84,6 +84,8 @@ pub struct HostUse {
 /// All that one attempt at a task needs. Its parts are on this host.
 #[derive(Debug, Clone)]
 pub struct Launch {
+    /// Whose task it is, unless a command runs it by itself.
+    pub job: Option<JobId>,
     /// What it boots.
     pub template: Arc<Template>,
     /// The size of its VM.

@@ -67,13 +67,3 @@ impl Dashboard {
         })
     }
 }
-
-/// glibc gives each thread a heap of its own, which keeps all that it ever needed. Pages are made
-/// on many threads in turn, so that would be as much again as the model. Call it before they start.
-pub(super) fn share_heaps() {
-    // SAFETY: it sets a number, and no other thread is allocating yet.
-    #[cfg(target_env = "gnu")]
-    unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 4)
-    };
-}

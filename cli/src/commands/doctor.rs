@@ -156,6 +156,7 @@ async fn acceleration(globals: &Globals) -> Result<Found, Failure> {
     let task = Task { entrypoint, disk: TRIAL_SIZE.memory, timeout, ..Task::default() };
     let (template, terms) = (template.into(), Terms::default());
     let launch = Launch {
+        job: None,
         template,
         resources: TRIAL_SIZE,
         task,

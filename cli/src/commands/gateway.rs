@@ -1,6 +1,5 @@
 //! `holdfast gateway`.
 
-use std::env;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
@@ -44,7 +43,7 @@ impl Gateway {
                 self.state_dir.display()
             ))
         })?;
-        machine::allow_more_open_files();
+        sandbox::allow_more_open_files();
         let listener = bind(self.listen).map_err(|error| {
             Failure::bad_input(format_args!(
                 "cannot listen on {}: {error}\n\
@@ -58,10 +57,7 @@ impl Gateway {
             bucket,
             cell: globals.cell.clone(),
             disk,
-            token: env::var("HOLDFAST_TOKEN")
-                .ok()
-                .map(|it| it.trim().to_owned())
-                .filter(|it| !it.is_empty()),
+            token: crate::sandboxes::given_token(),
             is_behind_proxy: self.behind_proxy,
             shows_workers: self.show_workers,
             surroundings: monitoring::surroundings(),

@@ -74,8 +74,15 @@ impl Only {
         let collect =
             if wants_files { Collect::Globs(task.outputs.clone()) } else { Collect::Nothing };
         let (terms, inputs) = (draft.terms.clone(), client.store_inputs(&draft).await?);
-        let launch =
-            Launch { template, resources, task, terms, inputs, config: namespaces.files() };
+        let launch = Launch {
+            job: None,
+            template,
+            resources,
+            task,
+            terms,
+            inputs,
+            config: namespaces.files(),
+        };
         let streams = Streams::new(if globals.json { Sink::Progress } else { Sink::Apart });
         let conclude = |end: Result<worker_daemon::Exit, _>| {
             let exit = end.map_err(|error| {

@@ -1,6 +1,9 @@
 //! `holdfast results`.
 
 use std::collections::BTreeSet;
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -8,14 +11,14 @@ use bucket_layout::job::Outcome as TaskOutcome;
 use bucket_layout::{JobName, RegionName};
 use client::{Region, Unread};
 use futures::TryStreamExt;
-use reporter::Row;
+use reporter::{Export, Row};
 use serde::Serialize;
 
 use super::wait::{Looks, demand_sight};
 use crate::connect::Globals;
 use crate::failure::{Exit, Failure, Outcome};
-use crate::output;
 use crate::table::{Table, or_dash, shorten};
+use crate::{output, signals};
 
 /// Rows are sorted in memory. More than this come as several sorted runs.
 const MAX_SORTED_BYTES: usize = 256 << 20;
@@ -38,15 +41,30 @@ pub(crate) struct Results {
     /// Also the attempts that were retried, lost or superseded
     #[arg(long, conflicts_with = "follow")]
     all_attempts: bool,
+    /// Write them to this Parquet file, instead of printing them
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["all_attempts", "follow"])]
+    parquet: Option<PathBuf>,
 }
 
 impl Results {
     pub(super) async fn run(self, globals: &Globals) -> Outcome {
+        let printing = self.print(globals);
+        if self.follow { signals::while_read(printing).await } else { printing.await }
+    }
+
+    async fn print(&self, globals: &Globals) -> Outcome {
         let fleet = globals.fleet().await?;
         let mut looks = Looks::new(&fleet, &fleet.job(&self.job).await?)?;
         let header = ["TASK", "OUTCOME", "EXIT", "TIME", "WORKER", "LAST LINE"];
-        let table = (!globals.json).then(|| Table::new(header));
-        let mut printer = Printer { table, wanted: &self, lines: Vec::new(), bytes: 0 };
+        let form = match &self.parquet {
+            Some(path) => {
+                let export = File::create(path).and_then(Export::to);
+                Form::Parquet(export.map_err(|error| self.unwritable(error))?.into())
+            }
+            None if globals.json => Form::Json,
+            None => Form::Table(Table::new(header)),
+        };
+        let mut printer = Printer { form, wanted: self, lines: Vec::new(), bytes: 0 };
         let (mut seen, mut unread, mut told) = (looks.next().await?, Unread::default(), Vec::new());
         if self.all_attempts {
             let (mut files, mut sandboxes) = (pin!(seen.attempts()), BTreeSet::new());
@@ -64,12 +82,12 @@ impl Results {
             drop(segments);
             printer.flush()?;
             if seen.is_complete() {
-                return Ok(Exit::Done);
+                return printer.finish();
             } else if !self.follow {
                 let (done, all) = (seen.tally().total(), output::count(seen.tasks(), "task"));
                 demand_sight(&seen)?;
                 output::note(format_args!("{done} of {all} done so far"));
-                return Ok(Exit::Done);
+                return printer.finish();
             }
             let outages = seen.outages();
             for outage in outages.iter().filter(|it| !told.contains(&it.region)) {
@@ -79,11 +97,23 @@ impl Results {
             seen = looks.next().await?;
         }
     }
+
+    fn unwritable(&self, error: io::Error) -> Failure {
+        Failure::unable(format_args!(
+            "cannot write {}: {error}\nhelp: check the path, and the space on its disk",
+            self.parquet.clone().unwrap_or_default().display()
+        ))
+    }
+}
+
+enum Form {
+    Table(Table<6>),
+    Json,
+    Parquet(Box<Export<File>>),
 }
 
 struct Printer<'a> {
-    /// None for JSON.
-    table: Option<Table<6>>,
+    form: Form,
     wanted: &'a Results,
     /// With, for an attempt that is not the result, whether it was superseded.
     lines: Vec<(Row, Option<bool>, Option<RegionName>)>,
@@ -129,12 +159,19 @@ impl Printer<'_> {
             .sort_unstable_by_key(|(row, other, _)| (row.task_index, other.is_none(), row.attempt));
         self.bytes = 0;
         let (mut lines, is_all) = (self.lines.drain(..), self.wanted.all_attempts);
-        let Some(table) = &mut self.table else {
-            return lines.try_for_each(|(row, other, region)| {
-                let standing =
-                    Standing { accepted: other.is_none(), superseded: other == Some(true) };
-                output::json(&Line { row, region, standing: is_all.then_some(standing) })
-            });
+        let table = match &mut self.form {
+            Form::Table(table) => table,
+            Form::Json => {
+                return lines.try_for_each(|(row, other, region)| {
+                    let standing =
+                        Standing { accepted: other.is_none(), superseded: other == Some(true) };
+                    output::json(&Line { row, region, standing: is_all.then_some(standing) })
+                });
+            }
+            Form::Parquet(export) => {
+                let added = export.add(lines.map(|(row, _, region)| (row, region)));
+                return added.map_err(|error| self.wanted.unwritable(error));
+            }
         };
         for (row, other, _) in lines {
             let outcome = match other {
@@ -155,6 +192,13 @@ impl Printer<'_> {
             ])?;
         }
         table.flush()
+    }
+
+    fn finish(self) -> Outcome {
+        if let Form::Parquet(export) = self.form {
+            export.finish().map_err(|error| self.wanted.unwritable(error))?;
+        }
+        Ok(Exit::Done)
     }
 }
 

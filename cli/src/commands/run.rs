@@ -11,7 +11,7 @@ use super::only::Only;
 use super::submit::{Submit, connect, describe};
 use super::wait::{Terms, indexed};
 use crate::connect::Globals;
-use crate::embedded::Seat;
+use crate::embedded::{self, Seat};
 use crate::failure::{Exit, Failure, Outcome};
 use crate::machine::Machine;
 use crate::{folders, local, output, signals};
@@ -124,14 +124,15 @@ impl Here {
             ));
         }
         if seat.as_ref().is_some_and(Seat::is_taken) {
-            output::note("another `holdfast run` is using this cell; this one goes next");
+            output::note(embedded::TAKEN);
         }
         let patience = if embedded.is_some() || seat.as_ref().is_some_and(Seat::is_taken) {
             START_UP
         } else {
             Duration::ZERO
         };
-        let mut waiting = pin!(stop.run_until_cancelled(self.terms.wait(fleet, record, patience)));
+        let mut waiting =
+            pin!(stop.run_until_cancelled(self.terms.wait(globals, fleet, record, patience)));
         let is_embedded = embedded.is_some();
         let progress = match (embedded, seat) {
             (Some(embedded), _) => {

@@ -99,7 +99,7 @@ impl Sandbox {
                 let copies = all.fork(&one.name, count).await?;
                 return copies
                     .iter()
-                    .try_for_each(|it| show::name(globals, it))
+                    .try_for_each(|it| show::name(globals, it, true))
                     .map(|()| Exit::Done);
             }
             Command::Hibernate(one) => all.hibernate(&one.name).await?,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use bucket_layout::JobName;
 use bucket_layout::job::JobRecord;
 use client::job_file::{JobFile, Overrides};
-use client::{Client, Draft, Fleet, Outage, Source, Submission};
+use client::{Client, Draft, Finding, Fleet, Outage, Overview, Source, Submission};
 use serde_json::json;
 
 use crate::connect::{Globals, warn_of_outages};
@@ -17,7 +17,7 @@ use crate::{folders, signals};
 
 #[derive(clap::Args)]
 pub(crate) struct Submit {
-    /// The job file
+    /// The job file; - is standard input
     #[arg(value_name = "JOB.toml")]
     file: PathBuf,
     /// Use this name in place of the file's
@@ -135,6 +135,9 @@ async fn rehearse(globals: &Globals, file: &JobFile, draft: &Draft) -> Outcome {
 pub(super) async fn submit(globals: &Globals, fleet: &Fleet, draft: &Draft) -> Outcome {
     let submission = fleet.submit(draft).await?;
     let (record, job) = (&submission.record, &submission.record.job);
+    // The job is in, so a failure to give advice is none of this command.
+    let seen = if submission.is_new { fleet.look(record).await.ok() } else { None };
+    let problems = seen.as_ref().map(Overview::obstacles).unwrap_or_default();
     if globals.json {
         let cells = shares(fleet, record);
         output::json(&json!({
@@ -145,18 +148,16 @@ pub(super) async fn submit(globals: &Globals, fleet: &Fleet, draft: &Draft) -> O
             "tasks": job.tasks.count(),
             "submitted_at": job.submitted_at,
             "new": submission.is_new,
+            "problems": problems,
         }))?;
     } else {
         output::line(describe(fleet, &submission))?;
     }
-    // The job is in, so a failure to give advice is none of this command.
-    if submission.is_new
-        && let Ok(seen) = fleet.look(record).await
-    {
+    if seen.is_some() {
         warn_of_outages(fleet, "it gets none of this job");
-        for obstacle in seen.obstacles() {
-            output::note(format_args!("warning: {}\nhelp: {}", obstacle.problem, obstacle.remedy));
-        }
+    }
+    for Finding { problem, remedy, .. } in problems {
+        output::warning(format_args!("{problem}\nhelp: {remedy}"));
     }
     Ok(Exit::Done)
 }

@@ -8,19 +8,23 @@ use bucket_layout::store::Pace;
 use bucket_layout::{JobName, Surroundings, keys};
 use client::{Error, Fleet, Overview, Tracker};
 use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::connect::Globals;
 use crate::failure::{Exit, Failure, Outcome};
 use crate::job_report::JobReport;
-use crate::output;
 use crate::progress::Meter;
+use crate::{output, signals};
 
 /// One damaged read may be the read's fault. So many in a row are the object's.
 const MAX_FLAWED_LOOKS: u32 = 4;
 
 /// Ample for a planner to take in a job's last result, or to write the verdicts of an ordinary one.
 const INDEX_PATIENCE: Duration = Duration::from_secs(20);
+
+/// Looks are an eighth of the wait so far apart, and no less than this: some 25 more looks in all.
+const YOUNG_LOOKS: u32 = 8;
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
 
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(10);
 
@@ -40,13 +44,19 @@ pub(super) struct Terms {
     /// Exit with 0 even if tasks failed, timed out or ran out of memory
     #[arg(long)]
     allow_failures: bool,
+    /// With --json, also print a line whenever the counts change
+    #[arg(long)]
+    progress: bool,
 }
 
 impl Wait {
     pub(super) async fn run(self, globals: &Globals) -> Outcome {
         let fleet = globals.fleet().await?;
         let record = fleet.job(&self.job).await?;
-        self.terms.conclude(globals, &self.terms.wait(&fleet, &record, Duration::ZERO).await?)
+        let waiting = self.terms.wait(globals, &fleet, &record, Duration::ZERO);
+        let seen =
+            if self.terms.progress { signals::while_read(waiting).await } else { waiting.await };
+        self.terms.conclude(globals, &seen?)
     }
 }
 
@@ -54,6 +64,7 @@ impl Terms {
     /// Shows the job's progress until it is complete or the time is up.
     pub(super) async fn wait(
         &self,
+        globals: &Globals,
         fleet: &Fleet,
         record: &JobRecord,
         patience: Duration,
@@ -63,7 +74,12 @@ impl Terms {
         // The first look is outside the time-out, so that even `--timeout 0s` has an answer.
         let mut latest = looks.next().await?;
         let follow = async {
+            let mut printed = None;
             while !latest.is_complete() {
+                let counts = Some((latest.tally(), latest.running()));
+                if self.progress && globals.json && printed != counts {
+                    printed = output::json(&JobReport::new(&latest)).map(|()| counts)?;
+                }
                 meter.show(&latest.tally(), latest.running());
                 meter.warn_of(&latest.obstacles());
                 latest = looks.next().await?;
@@ -135,6 +151,7 @@ pub(super) struct Looks {
     surroundings: Surroundings,
     hint: Arc<Notify>,
     is_first: bool,
+    began: Instant,
 }
 
 impl Looks {
@@ -151,6 +168,7 @@ impl Looks {
             hint: home.bucket.watch(&watched),
             surroundings: home.surroundings,
             is_first: true,
+            began: Instant::now(),
         })
     }
 
@@ -159,12 +177,13 @@ impl Looks {
         if std::mem::take(&mut self.is_first) {
             return Ok(self.tracker.look().await?);
         }
-        sleep(pace.rewrite).await;
-        let _ = timeout(
-            surroundings.jitter(pace.poll).saturating_sub(pace.rewrite),
-            self.hint.notified(),
-        )
-        .await;
+        // No store tells a client of a result, so a short job is looked at more often while it is young.
+        let interval = (self.began.elapsed() / YOUNG_LOOKS)
+            .clamp(SHORTEST_INTERVAL, pace.poll.max(SHORTEST_INTERVAL));
+        let rest = pace.rewrite.min(interval);
+        sleep(rest).await;
+        let _ =
+            timeout(surroundings.jitter(interval).saturating_sub(rest), self.hint.notified()).await;
         let (mut failures, mut flaws) = (0, 0);
         loop {
             let error = match self.tracker.look().await {

@@ -57,7 +57,7 @@ impl Why {
             for it in &obstacles {
                 // The lines above have said what a stalled backlog lacks.
                 if it.kind != "stalled_backlog" || !is_explained {
-                    output::note(format_args!("warning: {}", it.problem));
+                    output::warning(&it.problem);
                 }
                 output::note(format_args!("help: {}", it.remedy));
             }

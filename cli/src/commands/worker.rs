@@ -44,7 +44,8 @@ impl Worker {
     pub(super) async fn run(self, globals: &Globals) -> Outcome {
         let Self { name, state_dir, machine, spool_size, notice_period, api, nudges, monitoring } =
             self;
-        let notice = Notice { given: signals::notice_token()?, period: notice_period };
+        let notice =
+            Notice { given: signals::notice_token()?, period: notice_period, ends_the_cell: false };
         monitoring.serve(Monitor::of_worker(&globals.cell_address()?)).await?;
         let bucket = globals.bucket()?.listening_on(nudges.listen().await?);
         let Some(disk) = machine::lock(&state_dir)? else {
@@ -64,6 +65,8 @@ impl Worker {
             config.cell
         );
         let lodging = api.serve(&state_dir, sandboxes.clone(), config.offer.cache_bytes).await?;
+        let url = &lodging.door.url;
+        tracing::info!(%url, "serving its sandboxes at {url}");
         let worker = worker_daemon::Worker {
             config,
             bucket,

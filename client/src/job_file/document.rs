@@ -21,13 +21,23 @@ pub(super) const JOB_FILE: TextFile = TextFile {
 };
 
 #[rustfmt::skip]
-pub(super) const JOB_KEYS: &[&str] = & [
+const JOB_KEYS: &[&str] = & [
     "name", "template", "image", "arch",
     "tasks", "count", "id", "command", "entrypoint", "workdir", "user",
     "stdin", "env", "files", "inputs", "outputs", "cpus", "memory", "disk", "timeout", "retries",
     "network", "secrets", "config", "tenant", "priority", "max_parallel",
-    "requires", "tier", "region", "cell",
+    "requires", "tier", "region", "cell", "prestart",
 ];
+
+/// Whose file it is.
+#[derive(Clone, Copy)]
+pub(super) struct Kind {
+    pub(super) keys: &'static [&'static str],
+    /// Whether it has a task list, and so placeholders.
+    pub(super) has_tasks: bool,
+}
+
+pub(super) const JOB: Kind = Kind { keys: JOB_KEYS, has_tasks: true };
 
 pub(super) type Value<'a> = Spanned<DeValue<'a>>;
 
@@ -36,17 +46,14 @@ pub(super) struct Document<'a> {
     text: &'a str,
     line_ends: Vec<usize>,
     table: DeTable<'a>,
-    keys: &'static [&'static str],
+    kind: Kind,
 }
 
 impl<'a> Document<'a> {
-    pub(super) fn parse(
-        file: Place,
-        text: &'a str,
-        keys: &'static [&'static str],
-    ) -> Result<Self, InputError> {
+    pub(super) fn parse(file: Place, text: &'a str, kind: Kind) -> Result<Self, InputError> {
+        let keys = kind.keys;
         let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
-        let mut document = Self { file, text, line_ends, table: DeTable::new(), keys };
+        let mut document = Self { file, text, line_ends, table: DeTable::new(), kind };
         let table = DeTable::parse(text).map_err(|error| document.syntax_error(&error))?;
         document.table = table.into_inner();
         let unknown = document.table.keys().filter(|key| !keys.contains(&key.get_ref().as_ref()));
@@ -64,7 +71,8 @@ impl<'a> Document<'a> {
     fn check_header(&self, key: &str, value: &Value<'_>) -> Result<(), InputError> {
         let table = value.get_ref().as_table().filter(|_| self.text[value.span()].starts_with('['));
         let mut names = table.into_iter().flat_map(DeTable::keys);
-        let Some(stray) = names.find(|name| self.keys.contains(&name.get_ref().as_ref())) else {
+        let Some(stray) = names.find(|name| self.kind.keys.contains(&name.get_ref().as_ref()))
+        else {
             return Ok(());
         };
         let name = stray.get_ref();
@@ -92,7 +100,7 @@ impl<'a> Document<'a> {
         let line = place.number.and_then(|line| self.text.lines().nth(line as usize - 1));
         let line = line.unwrap_or_default().trim();
         let help = if self.text.trim_start().starts_with('{') {
-            match self.keys == JOB_KEYS {
+            match self.kind.has_tasks {
                 true => {
                     "this looks like JSON: give the job's TOML file here, and its list in `tasks`"
                 }
@@ -140,7 +148,7 @@ impl<'a> Document<'a> {
         parse: Parse<T>,
     ) -> Result<T, InputError> {
         let text = self.text(key, value)?;
-        let parsed = if text.contains("{{") && self.keys == JOB_KEYS {
+        let parsed = if text.contains("{{") && self.kind.has_tasks {
             Err(Problem::new(
                 format!("`{key}` holds for the whole job, so it takes no placeholders"),
                 "write the value itself, and submit a job for each value",

@@ -44,7 +44,7 @@ pub(super) trait Reader: Send {
     fn read(&mut self, row: &mut Row) -> Result<bool, InputError>;
 }
 
-/// What errors call the list.
+/// What errors call the file.
 pub(super) fn place(path: &Path) -> Place {
     Place::file(if path == STANDARD_INPUT { Path::new("standard input") } else { path })
 }
@@ -68,12 +68,12 @@ pub(super) fn open(path: &Path, columns: &Columns) -> Result<Box<dyn Reader>, In
     })
 }
 
-fn bytes(path: &Path) -> Result<Stream, Problem> {
+pub(super) fn bytes(path: &Path) -> Result<Stream, Problem> {
     if path != STANDARD_INPUT {
         return Ok(Box::new(File::open(path).map_err(unreadable)?));
     }
     if io::stdin().is_terminal() {
-        return Err(Problem::new("it is a terminal", "pipe the task list in, or name its file"));
+        return Err(Problem::new("it is a terminal", "pipe it in, or name its file"));
     }
     Ok(Box::new(io::stdin()))
 }

@@ -64,6 +64,14 @@ impl<T> Field<T> {
 }
 
 impl Recipe {
+    /// The first setting in which the tasks' processes would differ before they have read anything.
+    pub(super) fn varying_start(&self) -> Option<&Place> {
+        let words = self.entrypoint.iter().flatten().chain(&self.command);
+        let others = [&self.image, &self.workdir, &self.user].into_iter().flatten();
+        let mut fields = words.chain(others).chain(self.env.iter().map(|(_, value)| value));
+        fields.find(|field| field.constant.is_none()).map(|field| &field.place)
+    }
+
     pub(super) fn make(&self, index: u64, row: &Row) -> Result<(Task, Resources), InputError> {
         let place = &row.place;
         let mut filler = Filler { index, row, bytes: 0 };

@@ -8,7 +8,7 @@ use bucket_layout::resident::MAX_ENV_BYTES;
 use bucket_layout::service::{Limits, Route};
 use bucket_layout::{ServiceName, Size, Task, TemplateName, Terms};
 
-use super::document::{Document, Value};
+use super::document::{Document, Kind, Value};
 use super::error::{InputError, Place, Problem, quote};
 use super::recipe::Parse;
 use super::text_file::TextFile;
@@ -62,7 +62,8 @@ impl ServiceFile {
     pub fn load(path: &Path) -> Result<Self, InputError> {
         let place = Place::file(path);
         let text = SERVICE_FILE.read(&place)?;
-        let document = &Document::parse(place.clone(), &text, KEYS)?;
+        let document =
+            &Document::parse(place.clone(), &text, Kind { keys: KEYS, has_tasks: false })?;
         let missing = |key: &str, example: &str| {
             place.error(
                 format!("`{key}` is missing"),

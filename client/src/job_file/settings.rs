@@ -11,7 +11,7 @@ use bucket_layout::{Bounds, MAX_TASKS, TemplateName};
 use super::columns::Columns;
 use super::document::{self, Document, Value};
 use super::error::{InputError, Place};
-use super::list::STANDARD_INPUT;
+use super::list::{self, STANDARD_INPUT};
 use super::recipe::{Field, Parse, Recipe};
 use super::tasks::Source;
 use super::{JobFile, Overrides, inputs, terms, values};
@@ -23,9 +23,10 @@ const MAX_OUTPUTS: usize = 256;
 const MAX_BOUNDS: usize = 256;
 
 pub(super) fn load(path: &Path, overrides: &Overrides) -> Result<JobFile, InputError> {
-    let file = Place::file(path);
-    let text = document::JOB_FILE.read(&file)?;
-    let document = &Document::parse(file, &text, document::JOB_KEYS)?;
+    let file = list::place(path);
+    let stream = list::bytes(path).map_err(|problem| problem.at(&file))?;
+    let text = document::JOB_FILE.read_from(stream, &file)?;
+    let document = &Document::parse(file, &text, document::JOB)?;
     let name = match (&overrides.name, document.get("name")) {
         (Some(name), _) => name.clone(),
         (None, Some(name)) => document.name("name", name)?,
@@ -35,6 +36,23 @@ pub(super) fn load(path: &Path, overrides: &Overrides) -> Result<JobFile, InputE
         }
     };
     let (template, template_place) = template(document)?;
+    let source = match &overrides.tasks {
+        Some(path) => Source::List { path: path.clone(), named_at: None },
+        None => source(document)?,
+    };
+    if path == STANDARD_INPUT
+        && matches!(&source, Source::List { path, .. } if path == STANDARD_INPUT)
+    {
+        return Err(document.file.error(
+            "it holds the job, and cannot hold its tasks too",
+            "name a file for one of the two",
+        ));
+    }
+    let (recipe, terms) = (recipe(document)?, terms::read(document)?);
+    if let Some(place) = recipe.varying_start().filter(|_| terms.prestart) {
+        let cause = "with `prestart` every task starts alike, so this takes no placeholder";
+        return Err(place.error(cause, "pass what differs in `stdin` or `files`"));
+    }
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
     Ok(JobFile {
         name,
@@ -42,12 +60,9 @@ pub(super) fn load(path: &Path, overrides: &Overrides) -> Result<JobFile, InputE
         template_place,
         arch: document.get("arch").map(|arch| document.name("arch", arch)).transpose()?,
         folder: folder.unwrap_or(Path::new(".")).to_owned(),
-        source: match &overrides.tasks {
-            Some(path) => Source::List { path: path.clone(), named_at: None },
-            None => source(document)?,
-        },
-        recipe: Arc::new(recipe(document)?),
-        terms: terms::read(document)?,
+        source,
+        recipe: Arc::new(recipe),
+        terms,
         bounds: bounds(document, overrides)?,
         inputs: inputs::read(document)?,
         only: overrides.only.clone(),

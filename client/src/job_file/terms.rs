@@ -28,7 +28,21 @@ pub(super) fn read(document: &Document<'_>) -> Result<Terms, InputError> {
         config: config(document)?,
         requires: requires(document)?,
         tier: document.get("tier").map(|tier| document.name("tier", tier)).transpose()?,
+        prestart: prestart(document)?,
     })
+}
+
+fn prestart(document: &Document<'_>) -> Result<bool, InputError> {
+    let Some(value) = document.get("prestart") else { return Ok(false) };
+    let (place, text) = (document.place(value), document.text("prestart", value)?);
+    let is_on = text.trim().to_lowercase().parse().map_err(|_| {
+        place.error(format!("`prestart` cannot be {}", quote(text)), "write true or false")
+    })?;
+    if is_on && !secrets(document)?.is_empty() {
+        let cause = "`prestart` would put `secrets` into a snapshot, on each worker's disk";
+        return Err(place.error(cause, "remove one of the two"));
+    }
+    Ok(is_on)
 }
 
 fn network(document: &Document<'_>) -> Result<Vec<String>, InputError> {

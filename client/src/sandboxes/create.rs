@@ -1,15 +1,16 @@
 //! Creates a sandbox: from a pool if a worker has one ready, and otherwise through a planner.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bucket_layout::head::{Head, Holder};
 use bucket_layout::job::Group;
 use bucket_layout::request::Request;
-use bucket_layout::resident::{NameRecord, Shape, Spec, Wish};
+use bucket_layout::resident::{NameRecord, Shape, Spec, State, Wish};
 use bucket_layout::{Bounds, CellName, Digest, ResidentId, SandboxName, keys};
 use worker_api::{Claim, Operation, Why};
 
+use super::notebook::Place;
 use super::survey::{Survey, pick};
 use super::{Contact, Found, Sandboxes, Tries};
 use crate::choose::Demand;
@@ -23,6 +24,15 @@ const NAME_PATIENCE: Duration = Duration::from_secs(5);
 /// A create asks no more workers than this before it turns to the planner.
 const MAX_CLAIMS: usize = 8;
 
+/// The last sandbox that a create has asked for, and of whom.
+#[derive(Default)]
+pub struct Asked(Cell<Option<(ResidentId, Whom)>>);
+
+enum Whom {
+    Worker(Contact),
+    Planner(Region, CellName),
+}
+
 enum Name {
     Ours(ResidentId),
     Existing(Box<Found>),
@@ -31,8 +41,14 @@ enum Name {
 }
 
 impl Sandboxes<'_> {
-    /// Returns once it is usable, with whether it is new.
-    pub async fn create(&self, mut claim: Claim, bounds: &Bounds) -> Result<(Found, bool), Error> {
+    /// Returns once it is usable, with whether it is new. From the moment that it has asked for a
+    /// sandbox, that one is in `asked`, so that a caller who gives up can [`Self::withdraw`] it.
+    pub async fn create(
+        &self,
+        mut claim: Claim,
+        bounds: &Bounds,
+        asked: &Asked,
+    ) -> Result<(Found, bool), Error> {
         claim.terms()?;
         check_size(claim.size())?;
         claim.id = Some(self.surroundings.id());
@@ -45,7 +61,7 @@ impl Sandboxes<'_> {
             Vec::from_iter(pools.map(|(contact, _)| contact).filter(|it| bounds.allow(&it.cell)));
         // A name that is new by construction needs no bucket.
         if claim.name.is_none()
-            && let Some(found) = self.claim(&mut claim, remembered.clone()).await?
+            && let Some(found) = self.claim(&mut claim, remembered.clone(), asked).await?
         {
             return Ok((found, true));
         }
@@ -56,7 +72,7 @@ impl Sandboxes<'_> {
                 if let Some(found) = pick(&self.ask_workers().await.unwrap_or_default(), &name)? {
                     return self.adopt(&claim, found).await;
                 }
-                let found = self.claim(&mut claim, remembered).await?.ok_or(outage)?;
+                let found = self.claim(&mut claim, remembered, asked).await?.ok_or(outage)?;
                 tracing::warn!(
                     "the bucket is away, so another sandbox may be called {name} too; this one is {}",
                     found.description.id
@@ -79,10 +95,28 @@ impl Sandboxes<'_> {
                 && pools.any(|it| it.template == claim.template && it.size == claim.size())
         });
         let stocked = Vec::from_iter(stocked.map(|(contact, _)| contact));
-        match self.claim(&mut claim, stocked).await? {
+        match self.claim(&mut claim, stocked, asked).await? {
             Some(found) => Ok((found, true)),
-            None => self.through_a_planner(claim, bounds, &survey).await.map(|found| (found, true)),
+            None => self
+                .through_a_planner(claim, bounds, &survey, asked)
+                .await
+                .map(|found| (found, true)),
         }
+    }
+
+    /// Destroys what a [`Self::create`] that was cut short has asked for, whether or not it exists yet.
+    pub async fn withdraw(&self, asked: Asked) -> Result<(), Error> {
+        let (id, region, cell) = match asked.0.into_inner() {
+            None => return Ok(()),
+            Some((id, Whom::Planner(region, cell))) => (id, region, cell),
+            Some((id, Whom::Worker(holder))) => {
+                return match self.destroy_at(Some(Place { id, holder })).await {
+                    Err(refusal) if refusal.why != Why::NotHere => Err(refusal.into()),
+                    _ => Ok(()),
+                };
+            }
+        };
+        region.client.post(&cell, &Request::Resident(id, Wish::Destroy)).await
     }
 
     /// Those who want one name ask the workers in one order, and so mostly meet at the same.
@@ -90,6 +124,7 @@ impl Sandboxes<'_> {
         &self,
         claim: &mut Claim,
         mut workers: Vec<Contact>,
+        asked: &Asked,
     ) -> Result<Option<Found>, Error> {
         let seed = claim
             .name
@@ -102,6 +137,7 @@ impl Sandboxes<'_> {
         });
         for contact in workers.into_iter().take(MAX_CLAIMS) {
             let remote = self.remote(&contact, Operation::Create, None, Some(&claim.tenant))?;
+            asked.0.set(claim.id.map(|id| (id, Whom::Worker(contact.clone()))));
             let (tries, mut may_have_arrived) = (Tries::begin(), false);
             let refusal = loop {
                 match remote.claim(claim).await {
@@ -197,6 +233,7 @@ impl Sandboxes<'_> {
         claim: Claim,
         bounds: &Bounds,
         survey: &Survey,
+        asked: &Asked,
     ) -> Result<Found, Error> {
         let (fleet, id) = (self.fleet().await?, claim.id.unwrap_or_else(|| self.surroundings.id()));
         let (name, size, terms) = (claim.template.clone(), claim.size(), claim.terms()?);
@@ -239,6 +276,7 @@ impl Sandboxes<'_> {
             .find(|(it, view)| it.client.fleet == region.client.fleet && view.name == portion.cell);
         check_cell(&region, &portion.cell, view.map(|it| &it.1), &spec)?;
 
+        asked.0.set(Some((id, Whom::Planner(region.clone(), portion.cell.clone()))));
         let wish = |wish| Request::Resident(id, wish);
         region
             .client
@@ -254,7 +292,12 @@ impl Sandboxes<'_> {
             region.client.post(&portion.cell, &wish(Wish::Destroy)).await?;
             return Err(Error::Contended(format!("template {name}")));
         }
-        self.until_usable(self.until_planned(id).await?).await
+        let found = self.until_planned(id).await?;
+        if let (State::Pending, Some(reason)) = (found.description.state, &found.description.reason)
+        {
+            tracing::warn!("the sandbox waits: {reason}");
+        }
+        self.until_usable(found).await
     }
 
     async fn until_planned(&self, id: ResidentId) -> Result<Found, Error> {
@@ -288,8 +331,8 @@ fn check_cell(
     view: Option<&CellView>,
     spec: &Spec,
 ) -> Result<(), Error> {
-    let (address, is_daemon) = (region.address(cell), |it: &&Head| it.holder == Holder::Planner);
-    let Some(view) = view.filter(|view| view.live_head().filter(is_daemon).is_some()) else {
+    let address = region.address(cell);
+    let Some(view) = view.filter(|view| view.takes_sandboxes()) else {
         return Err(Error::Unable(format!(
             "cell {address} has no live planner, and no pool has such a VM ready\n\
              help: start `holdfast planner` and `holdfast worker`"

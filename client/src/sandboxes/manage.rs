@@ -105,7 +105,7 @@ impl Sandboxes<'_> {
         Ok(destroyed.ok_or_else(Refusal::not_here)?)
     }
 
-    async fn destroy_at(&self, place: Option<Place>) -> Result<(Found, bool), Refusal> {
+    pub(super) async fn destroy_at(&self, place: Option<Place>) -> Result<(Found, bool), Refusal> {
         let Place { id, holder } = place.ok_or_else(Refusal::not_here)?;
         let remote = self.remote(&holder, Operation::Destroy, Some(id), None);
         let remote = remote.map_err(|error| Refusal::new(Why::Failed, error))?;

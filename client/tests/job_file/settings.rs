@@ -120,11 +120,12 @@ fn the_command_line_replaces_the_cells_and_not_the_regions() {
 fn terms_hold_for_the_whole_job() {
     let terms = |lines| load(&job(lines), &Overrides::default()).terms().clone();
     assert_eq!(terms("network = 'none'"), Terms::default());
+    assert!(terms("command = ['cat']\nstdin = '{{v}}'\nprestart = true").prestart);
     assert_eq!(terms("network = 'public'").network, ["public"]);
     assert_eq!(
         terms(
             "tenant = 'evals'\npriority = -5\nmax_parallel = 1_000\nretries = 2\n\
-             tier = 'paid'\nrequires = { gpu = 'a100', spot = false }\n\
+             prestart = false\ntier = 'paid'\nrequires = { gpu = 'a100', spot = false }\n\
              config = ['routing', 'flags']\nsecrets = ['KEY']\n[network]\nallow = ['example.org:443', '192.0.2.0/24']"
         ),
         Terms {
@@ -137,6 +138,7 @@ fn terms_hold_for_the_whole_job() {
             config: vec!["flags".parse().unwrap(), "routing".parse().unwrap()],
             requires: [("gpu".into(), "a100".into()), ("spot".into(), "false".into())].into(),
             tier: Some(bucket_layout::Tier::Paid),
+            prestart: false,
         }
     );
 }

@@ -55,7 +55,7 @@ pub struct Call {
     pub timeout: Option<Duration>,
 }
 
-/// Each has input and output. What fails says why on standard error, and exits with 1.
+/// Each has input and output. A transfer that fails says why on standard error, and exits with an `errno`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Action {
     /// Runs a program. What it leaves in the background lives on.

@@ -92,6 +92,8 @@ pub enum Request {
     Live(LivePiece),
     /// Starts the command, unless one has started already.
     Start(Start),
+    /// Starts the command ahead of its input. A later `Start` gives it that, and starts its clock.
+    Prestart(Start),
     /// Lets the guest forget output.
     Acknowledge {
         /// Bytes of output that the host has stored.
@@ -129,6 +131,8 @@ pub enum Event {
         #[serde(with = "serde_bytes")]
         data: Vec<u8>,
     },
+    /// The command of a [`Request::Prestart`] waits. If it ends first, `Ended` comes instead.
+    Waiting,
     /// The command is over.
     Ended(Summary),
     /// The command's files are on [`Disk::Outputs`].
@@ -265,3 +269,7 @@ pub enum Ending {
     /// The host sent [`Request::Stop`].
     Stopped,
 }
+
+/// How [`Ending::NotRunnable`] ends if the program is there, and its user may not run it.
+pub const NOT_EXECUTABLE: &str =
+    "it is not executable\nhelp: name its interpreter first, such as `sh`";

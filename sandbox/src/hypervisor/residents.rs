@@ -47,7 +47,8 @@ impl Hypervisor {
     ) -> Result<Resident, RunError> {
         let (folder, accel) = self.make_room_for(id, machine).await?;
         let inputs = Some(disks::blank_code(&folder.code())?);
-        let extras = Extras { inputs, outputs: None, network, disk: Some(folder.disk()) };
+        let extras =
+            Extras { inputs, outputs: None, network, disk: Some(folder.disk()), prestart: None };
         let mut vm =
             Box::pin(self.launcher.fresh_vm(machine, extras, accel, folder.path())).await?;
         handshake::await_quiet(&mut vm, 0).await?;

@@ -132,7 +132,7 @@ impl Hypervisor {
     /// A snapshot holds its server's secrets, so their next values get another. It is encrypted under
     /// a key that goes with this process.
     fn label(&self, Server { identity, machine, binding, .. }: &Server, accel: Accel) -> Label {
-        let host = self.launcher.snapshot_key(machine, !binding.network.is_empty(), accel);
+        let host = self.launcher.snapshot_key(machine, !binding.network.is_empty(), None, accel);
         let secrets = Some(&binding.secrets).filter(|secrets| !secrets.is_empty());
         let key = secrets.map(|it| Key::from_text(&format!("{:?}", (self.pepper, it))));
         let all = format!("{:?}", (identity, host, key.as_ref().map(Key::fingerprint)));

@@ -12,5 +12,6 @@ mod hostile;
 mod images;
 mod live_files;
 mod network;
+mod prestart;
 mod secrets;
 mod templates;

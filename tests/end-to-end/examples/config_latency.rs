@@ -1,5 +1,5 @@
 //! How soon eight agents on MinIO have an edit, beside eight watchers of a real etcd, and what a
-//! node's requests cost. `scripts/bench/config` runs it.
+//! node's requests cost. `scripts/bench config` runs it.
 //!
 //! Each time runs from before the editing command is started until the value is in a node's file.
 

@@ -1,10 +1,11 @@
-//! A store that counts the requests that pass through it.
+//! A store that counts the requests that pass through it, and may delay each.
 
 use std::fmt;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bucket_layout::keys::Key;
@@ -27,6 +28,25 @@ pub(crate) struct Requests {
 pub(crate) struct Counted {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) requests: Arc<Requests>,
+    pub(crate) latency: Duration,
+}
+
+impl Requests {
+    /// At S3's prices, where deleting is free.
+    pub(crate) fn dollars(&self) -> f64 {
+        let [gets, puts, lists] =
+            [&self.gets, &self.puts, &self.lists].map(|it| it.load(Ordering::Relaxed) as f64);
+        (gets * 0.4 + (puts + lists) * 5.0) / 1e6
+    }
+}
+
+impl Counted {
+    async fn delayed(&self) -> &dyn Store {
+        if !self.latency.is_zero() {
+            tokio::time::sleep(self.latency).await;
+        }
+        &*self.store
+    }
 }
 
 fn add(counter: &AtomicU64, count: usize) {
@@ -37,27 +57,27 @@ fn add(counter: &AtomicU64, count: usize) {
 impl Store for Counted {
     async fn get(&self, key: &Key, max_bytes: u64) -> Result<Option<Object>, StoreError> {
         add(&self.requests.gets, 1);
-        self.store.get(key, max_bytes).await
+        self.delayed().await.get(key, max_bytes).await
     }
 
     async fn get_range(&self, key: &Key, range: Range<u64>) -> Result<Option<Bytes>, StoreError> {
         add(&self.requests.gets, 1);
-        self.store.get_range(key, range).await
+        self.delayed().await.get_range(key, range).await
     }
 
     async fn put(&self, key: &Key, bytes: Bytes, when: When) -> Result<Version, StoreError> {
         add(&self.requests.puts, 1);
         add(&self.requests.bytes_put, bytes.len());
-        self.store.put(key, bytes, when).await
+        self.delayed().await.put(key, bytes, when).await
     }
 
     async fn put_file(&self, key: &Key, file: &Path) -> Result<(), StoreError> {
         add(&self.requests.puts, 1);
-        self.store.put_file(key, file).await
+        self.delayed().await.put_file(key, file).await
     }
 
     async fn list(&self, prefix: &Key) -> Result<Vec<Listed>, StoreError> {
-        let listing = self.store.list(prefix).await;
+        let listing = self.delayed().await.list(prefix).await;
         add(
             &self.requests.lists,
             listing.as_ref().map_or(1, |it| it.len().div_ceil(LIST_PAGE).max(1)),
@@ -67,7 +87,7 @@ impl Store for Counted {
 
     async fn delete(&self, key: &Key) -> Result<(), StoreError> {
         add(&self.requests.deletes, 1);
-        self.store.delete(key).await
+        self.delayed().await.delete(key).await
     }
 
     fn pace(&self) -> Pace {

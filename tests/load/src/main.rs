@@ -7,8 +7,8 @@ mod vms;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bucket_layout::job::{FinishedJob, Job, Outcome};
@@ -51,6 +51,9 @@ struct Load {
     /// The jobs arrive evenly over this time
     #[arg(long, default_value = "5m", value_parser = humantime::parse_duration)]
     over: Duration,
+    /// Add this to every request
+    #[arg(long, default_value = "0s", value_parser = humantime::parse_duration)]
+    latency: Duration,
     /// Be the planner of this bucket
     #[arg(long, hide = true)]
     plan: Option<String>,
@@ -63,9 +66,10 @@ fn cell() -> CellName {
 async fn connect(
     url: &str,
     env: &BTreeMap<String, String>,
+    latency: Duration,
 ) -> Result<(Client, Arc<Requests>), Failure> {
     let (store, requests) = (url.parse::<Location>()?.open(env)?, Arc::<Requests>::default());
-    let bucket = Bucket::new(Arc::new(Counted { store, requests: requests.clone() }));
+    let bucket = Bucket::new(Arc::new(Counted { store, requests: requests.clone(), latency }));
     let surroundings = Surroundings::real();
     Ok((Client { fleet: bucket.found_fleet(&surroundings).await?, bucket, surroundings }, requests))
 }
@@ -78,17 +82,25 @@ async fn main() -> Result<(), Failure> {
         .init();
     let load = Load::parse();
     if let Some(url) = &load.plan {
-        let (client, requests) = connect(url, &std::env::vars().collect()).await?;
+        let (client, requests) = connect(url, &std::env::vars().collect(), load.latency).await?;
         return planning::run(client, requests).await;
     }
     let (minio, folder) = (rig::Minio::start().ok_or("MinIO is missing")?, tempfile::tempdir()?);
     let env = minio.env().into_iter().collect();
-    let (user, _) = connect(&minio.url(), &env).await?;
+    let (user, of_user) = connect(&minio.url(), &env, load.latency).await?;
     publish_template(&user, folder.path()).await?;
     let mut planner = Command::new(std::env::current_exe()?);
-    planner.args(["--plan", &minio.url()]).env_clear().envs(&env);
+    planner
+        .args([
+            "--plan",
+            &minio.url(),
+            "--latency",
+            &humantime::format_duration(load.latency).to_string(),
+        ])
+        .env_clear()
+        .envs(&env);
     let planner = planner.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-    let (of_workers, requests) = connect(&minio.url(), &env).await?;
+    let (of_workers, requests) = connect(&minio.url(), &env, load.latency).await?;
     let (mut workers, starts) = load.start_workers(&of_workers, folder.path()).await?;
     while user.bucket.capacity(&cell()).await?.is_none_or(|it| it.workers < load.workers.into()) {
         sleep(LOOK_EVERY).await;
@@ -106,8 +118,10 @@ async fn main() -> Result<(), Failure> {
 
     let tasks = f64::from(load.jobs) * f64::from(load.tasks);
     waits.sort();
+    let starts = std::mem::take(&mut *starts.lock().expect("nothing panics"));
+    let (idle, starts) = (load.idle_share(&starts), starts.len());
     println!(
-        "{tasks} tasks in {time:.0?}: {:.0} a second, with {starts:?} starts",
+        "{tasks} tasks in {time:.0?}: {:.0} a second, with {starts} starts",
         tasks / time.as_secs_f64()
     );
     println!(
@@ -121,6 +135,9 @@ async fn main() -> Result<(), Failure> {
         100.0 * bill.cpu.div_duration_f64(time),
         bill.peak_memory_kib / 1024
     );
+    println!("slots idle from the first start to the last: {:.2}%", 100.0 * idle);
+    let dollars = bill.requests.dollars() + requests.dollars() + of_user.dollars();
+    println!("all requests at S3's prices: ${:.3} for a million tasks", dollars * 1e6 / tasks);
     println!("the workers and the submitter together: {own_cpu:.0?} of CPU");
     for (who, requests) in [("the planner", &bill.requests), ("the workers", &requests)] {
         let Requests { gets, puts, lists, deletes, bytes_put } = &**requests;
@@ -150,13 +167,20 @@ async fn publish_template(client: &Client, folder: &Path) -> Result<(), Failure>
 }
 
 impl Load {
-    /// Returns them, and the count of the tasks that they start.
+    /// Of all slots, for as long as some task had yet to start. `starts` are in order.
+    fn idle_share(&self, starts: &[Instant]) -> f64 {
+        let (Some(&first), Some(&last)) = (starts.first(), starts.last()) else { return 1.0 };
+        let busy: Duration = starts.iter().map(|&start| self.each.min(last - start)).sum();
+        1.0 - busy.div_duration_f64((last - first) * self.workers * self.slots)
+    }
+
+    /// Returns them, and the times at which they start tasks.
     async fn start_workers(
         &self,
         client: &Client,
         folder: &Path,
-    ) -> Result<(JoinSet<()>, Arc<AtomicU64>), Failure> {
-        let (mut workers, starts) = (JoinSet::new(), Arc::<AtomicU64>::default());
+    ) -> Result<(JoinSet<()>, Arc<Mutex<Vec<Instant>>>), Failure> {
+        let (mut workers, starts) = (JoinSet::new(), Arc::<Mutex<_>>::default());
         for name in (0..self.workers).map(|number| format!("w{number}")) {
             let disk = LocalDisk::lock(&folder.join(&name))?.ok_or("a new folder is locked")?;
             let surroundings = Surroundings::real();

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
@@ -10,6 +9,7 @@ use bucket_layout::live::Tail;
 use bucket_layout::part::Part;
 use bucket_layout::{Blob, Bucket, SandboxId, Surroundings, keys};
 use bytes::Bytes;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use worker_daemon::{Attachment, Ending, Exit, Launch, LiveFiles, Output, RunError, Sandboxes};
 
@@ -17,7 +17,7 @@ pub(crate) struct Vms {
     pub(crate) surroundings: Surroundings,
     pub(crate) cached: Mutex<Vec<Blob>>,
     /// On every worker.
-    pub(crate) starts: Arc<AtomicU64>,
+    pub(crate) starts: Arc<Mutex<Vec<Instant>>>,
 }
 
 #[async_trait]
@@ -45,7 +45,7 @@ impl Sandboxes for Vms {
         launch: Launch,
         _: CancellationToken,
     ) -> Result<Exit, RunError> {
-        self.starts.fetch_add(1, Ordering::Relaxed);
+        self.starts.lock().expect("nothing panics").push(Instant::now());
         let (started_at, duration) = (self.surroundings.now(), launch.task.timeout);
         tokio::time::sleep(duration).await;
         let whole = Attachment { path: PathBuf::new(), blob: Blob::of(b"") };

@@ -13,7 +13,7 @@ const BUSYBOX_HELP: &str = "tests need a static busybox\nhelp: sudo apt-get inst
 /// Raise this when the root or the way that images are packed changes.
 const BUSYBOX_REVISION: u32 = 2;
 
-/// The folder in which `scripts/bench/arm64` has put a static `holdfast-guest` and `busybox` for
+/// The folder in which `scripts/bench arm64` has put a static `holdfast-guest` and `busybox` for
 /// arm64. With it, the kernel and the root below are for arm64 too, whatever this machine is.
 pub fn arm64_guest() -> Option<PathBuf> {
     std::env::var_os("HOLDFAST_TEST_ARM64_GUEST").map(PathBuf::from)

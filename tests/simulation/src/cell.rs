@@ -213,7 +213,11 @@ impl Cell {
                     max_cache_bytes,
                 }),
                 surroundings: life.surroundings(),
-                notice: worker_daemon::Notice { given: life.notice.clone(), period: seconds(20) },
+                notice: worker_daemon::Notice {
+                    given: life.notice.clone(),
+                    period: seconds(20),
+                    ends_the_cell: false,
+                },
             };
             match worker_daemon::run(worker, life.stop).await {
                 // A worker that has never run needs its bucket and its disk to begin.

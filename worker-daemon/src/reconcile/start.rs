@@ -101,7 +101,7 @@ impl Reconciler<'_> {
         state.warm().note_use(&job.templates, &job.terms.tenant, &template);
         let (terms, inputs) = (job.terms.clone(), job.inputs.clone());
         let config = self.namespaces.files_of(&job.terms);
-        let launch = Launch { template, resources, task, terms, inputs, config };
+        let launch = Launch { job: Some(job.id), template, resources, task, terms, inputs, config };
         let run = worker.sandboxes.run(id, launch, self.stops.entry(id).or_default().clone());
         let done = move |end| Done::Sandbox { id, was_adopted: false, end: Box::new(end) };
         self.under_way.push(run.map(done).boxed());

@@ -5,15 +5,15 @@ use std::time::Duration;
 use bucket_layout::{
     Bounds, Cpus, Label, Mebibytes, NamespaceName, SandboxName, TemplateName, TenantName,
 };
-use client::sandboxes::Sandboxes;
+use client::sandboxes::{Asked, Sandboxes};
 use worker_api::Claim;
 
 use super::exec::variable;
 use super::show;
 use crate::commands::drain::deadline;
 use crate::connect::Globals;
-use crate::failure::{Exit, Outcome};
-use crate::output;
+use crate::failure::{Exit, Failure, Outcome};
+use crate::{output, signals};
 
 #[derive(clap::Args)]
 pub(super) struct Create {
@@ -87,7 +87,17 @@ impl Create {
             ..self.shape.of(self.template)
         };
         let bounds = Bounds { cells: Vec::from_iter(globals.address.clone()), ..Bounds::default() };
-        let (found, is_new) = all.create(claim, &bounds).await?;
+        let (asked, is_named) = (Asked::default(), claim.name.is_some());
+        let stop = signals::stop_token()?;
+        let creating =
+            async { Ok(stop.run_until_cancelled(all.create(claim, &bounds, &asked)).await) };
+        // Only its name leads to a sandbox later, so one that has none must be told of or withdrawn.
+        let created = if is_named { creating.await } else { signals::while_read(creating).await };
+        let (found, is_new) = match created.ok().flatten() {
+            Some(Ok(created)) => created,
+            Some(Err(error)) if is_named => return Err(error.into()),
+            given_up => return Err(withdraw(all, asked, given_up.and_then(Result::err)).await),
+        };
         if !is_new {
             let seen = &found.description;
             output::note(format_args!(
@@ -95,7 +105,21 @@ impl Create {
                 seen.name, seen.created_at
             ));
         }
-        show::name(globals, &found).map(|()| Exit::Done)
+        show::name(globals, &found, is_new).map(|()| Exit::Done)
+    }
+}
+
+async fn withdraw(all: &Sandboxes<'_>, asked: Asked, cause: Option<client::Error>) -> Failure {
+    if let Err(error) = all.withdraw(asked).await {
+        output::warning(format_args!("the sandbox may yet start: {error}"));
+    }
+    match cause {
+        Some(client::Error::TimedOut(text)) => {
+            let cause = text.lines().next().unwrap_or_default();
+            let help = "it is withdrawn; see `holdfast workers`, or wait longer";
+            Failure::new(Exit::TimedOut, format_args!("{cause}\nhelp: {help}"))
+        }
+        cause => cause.map_or_else(Failure::interrupted, Failure::from),
     }
 }
 

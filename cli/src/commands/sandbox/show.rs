@@ -95,12 +95,14 @@ pub(super) fn one(globals: &Globals, found: &Found) -> Outcome {
         .map(|()| Exit::Done)
 }
 
-/// Of a new one, for a script to keep.
-pub(super) fn name(globals: &Globals, found: &Found) -> Result<(), Failure> {
+/// For a script to keep.
+pub(super) fn name(globals: &Globals, found: &Found, is_new: bool) -> Result<(), Failure> {
     if let Some(reason) = &found.description.reason {
         tracing::warn!("{} is {}: {reason}", found.description.name, found.description.state);
     }
-    if globals.json { output::json(&as_json(found)) } else { output::line(&found.description.name) }
+    let mut line = as_json(found);
+    line["new"] = is_new.into();
+    if globals.json { output::json(&line) } else { output::line(&found.description.name) }
 }
 
 /// Of one that has been changed.

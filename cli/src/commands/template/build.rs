@@ -180,6 +180,7 @@ impl Build {
                 Resources { memory: STEP_MEMORY, ..machine.capacity() }.least(machine.capacity());
             let terms = Terms { network: self.network.clone(), ..Terms::default() };
             let launch = Launch {
+                job: None,
                 template: Arc::new(base.clone()),
                 resources,
                 task,

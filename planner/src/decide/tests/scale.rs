@@ -1,5 +1,5 @@
 //! A large cell, of a hundred sandboxes a worker, through the real decision, audit and encoding.
-//! Its workers are the fakes of these tests. `scripts/bench/plan` runs it at full size.
+//! Its workers are the fakes of these tests. `scripts/bench plan` runs it at full size.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

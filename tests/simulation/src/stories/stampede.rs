@@ -7,7 +7,7 @@ use crate::node::Affliction::Mute;
 use crate::people::Work;
 use crate::referee::{Referee, WINDOW};
 
-/// Unless `WORKERS` says otherwise, as `scripts/bench/outage` does.
+/// Unless `WORKERS` says otherwise, as `scripts/bench outage` does.
 const DEFAULT_WORKERS: usize = 40;
 
 const TASKS_A_WORKER: usize = 75;
@@ -47,5 +47,29 @@ fn after_an_hours_outage_busy_workers_come_back_gently_and_nobody_is_lost() {
             cell.lost()
         );
         assert!(peak <= 2 * steady && cell.lost() == 0);
+    });
+}
+
+#[test]
+fn an_idle_cell_polls_less_and_still_returns_a_task_within_ten_seconds() {
+    Setup::workers(10).run(async |cell| {
+        let run = async |name| {
+            let job = Work::new(name, 1, seconds(0)).submit(&cell.client).await.unwrap();
+            let has_result = async || !cell.results(&cell.client, &job).await.unwrap().is_empty();
+            cell.until("its result", seconds(10), has_result).await;
+        };
+        // In one whole window.
+        let load = async || {
+            sleep(2 * WINDOW).await;
+            cell.referee(|it| it.load.windows[it.load.window_now() - 1])
+        };
+        cell.busy_with_work(&Work::new("long", 1, minutes(2))).await;
+        let busy = load().await;
+        for name in ["a", "b", "c"] {
+            sleep(minutes(3)).await;
+            let idle = load().await;
+            assert!(3 * idle < 2 * busy, "{idle} requests when idle, and {busy} with a job");
+            run(name).await;
+        }
     });
 }

@@ -118,7 +118,7 @@ class Reports:
         if name == "usage":
             kept = {it for it in USAGE_COLUMNS if columns is None or it in columns}
             statuses = self._load(self._glob("status", "*/*.parquet"), kept)
-            parts += [it.filter(pc.field("sandbox_id").is_valid()) for it in statuses]
+            parts += [it.filter(~pc.field("sandbox_id").is_null()) for it in statuses]
         fresh = self._load(self._glob(name, "*/*/*.parquet"), columns)
         if name == "results":
             catalogs = self._load(self._glob("catalog", "*/current.parquet"), None)

@@ -92,10 +92,21 @@ impl Timing {
     /// A cell is idle once it has had no job and no new plan for so long.
     pub const IDLE_AFTER: Duration = Duration::from_secs(30);
 
-    /// Polls are most of what an idle cell costs, so it makes them up to `times` more seldom: as far
-    /// as that leaves thirty of them in `lost_after`.
-    pub fn when_idle(&self, poll: Duration, times: u32) -> Duration {
-        (self.lost_after / 30).clamp(poll, poll * times)
+    /// Between an idle worker's polls. Any longer would save cents, since heartbeats are then half
+    /// of its cost.
+    pub fn idle_poll(&self) -> Duration {
+        self.slowed(2)
+    }
+
+    /// Between an idle planner's ticks, each of which lists twice. With [`Self::idle_poll`], this
+    /// delays a cell's first task by at most six seconds.
+    pub fn idle_tick(&self) -> Duration {
+        self.slowed(3)
+    }
+
+    /// Only as far as leaves thirty polls in `lost_after`.
+    fn slowed(&self, times: u32) -> Duration {
+        (self.lost_after / 30).clamp(self.poll, self.poll * times)
     }
 
     /// The longest that a worker stays quiet, idle or backing off.

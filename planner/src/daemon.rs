@@ -1,25 +1,15 @@
 //! The planner's life: stand by, lead, and stand by again when deposed.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
-use bucket_layout::head::PlanId;
 use bucket_layout::{Vital, keys};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::lease::{Lease, LeaseError, Standby};
-use crate::tick::{Leader, TickError, delete};
-use crate::{Cell, Config, blob_sweep, reports};
-
-/// A superseded plan stays at least this long, so that a worker that has just read the head finds
-/// it. Safety does not depend on that: one that is slower reads the head again.
-const PLAN_LINGER: Duration = Duration::from_secs(30);
-
-/// A tick lists twice, and a listing costs a dozen reads. With the workers' own slowdown, this
-/// delays an idle cell's first task by at most six seconds.
-const IDLE_SLOWDOWN: u32 = 3;
+use crate::tick::{Leader, TickError};
+use crate::{Cell, Config, blob_sweep, plan_sweep, reports};
 
 /// The longest that a planner spends on leaving things tidy.
 const FAREWELL: Duration = Duration::from_secs(3);
@@ -37,7 +27,7 @@ pub async fn run(cell: Cell, config: Config, stop: CancellationToken) {
             () = stop.cancelled() => {}
             () = keep_renewing(&cell, &config, &lease) => {}
             () = keep_ticking(&cell, &config, &mut leader) => {}
-            never = keep_sweeping_plans(&cell, &lease) => match never {},
+            never = plan_sweep::keep_sweeping(&cell, &lease) => match never {},
             never = reports::keep_compacting(&cell) => match never {},
             never = blob_sweep::keep_sweeping(&cell) => match never {},
         }
@@ -87,8 +77,8 @@ async fn keep_ticking(cell: &Cell, config: &Config, leader: &mut Leader<'_>) {
                 sleep(pace.rewrite).await;
                 // A new plan may have decided something that the next tick carries out.
                 if !(has_published && leader.has_something_to_carry_out()) {
-                    let times = if leader.is_idle() { IDLE_SLOWDOWN } else { 1 };
-                    let poll = config.timing(&cell.bucket, 0).when_idle(pace.poll, times);
+                    let timing = config.timing(&cell.bucket, 0);
+                    let poll = if leader.is_idle() { timing.idle_tick() } else { timing.poll };
                     let rest = cell.surroundings.jitter(poll).saturating_sub(pace.rewrite);
                     let _ = timeout(rest, hint.notified()).await;
                 }
@@ -100,43 +90,13 @@ async fn keep_ticking(cell: &Cell, config: &Config, leader: &mut Leader<'_>) {
                     tracing::warn!("nothing published: {said}");
                 }
                 if !matches!(error, TickError::Bucket(_) | TickError::Lease(_)) {
-                    leader.confess(&error).await;
+                    leader.bulletin.confess(&error).await;
                 }
                 failures += 1;
                 sleep(cell.surroundings.back_off(failures, pace.poll, config.lost_after / 4)).await;
             }
         }
     }
-}
-
-async fn keep_sweeping_plans(cell: &Cell, lease: &Mutex<Lease>) -> Infallible {
-    let mut swept_below = None;
-    loop {
-        let current = lease.lock().await.head().plan.map(|plan| plan.base);
-        sleep(PLAN_LINGER).await;
-        if let Some(current) = current.filter(|_| current != swept_below)
-            && sweep_plans(cell, current).await
-        {
-            swept_below = Some(current);
-        }
-    }
-}
-
-/// Deletes the objects before the chain that begins with `committed`, and returns whether there were none.
-///
-/// Heads only move forward, so none will name those again. A deposed planner knows only an old
-/// `committed`, and so deletes less than it could, never more.
-async fn sweep_plans(cell: &Cell, committed: PlanId) -> bool {
-    let Ok(listing) = cell.bucket.list(&keys::plans(&cell.name)).await else { return false };
-    let is_dead = |id: PlanId| {
-        id != committed && (id.era, id.generation) <= (committed.era, committed.generation)
-    };
-    let dead = listing.into_iter().map(|listed| listed.key);
-    let dead: Vec<_> =
-        dead.filter(|key| keys::plan_id(&cell.name, key).is_some_and(is_dead)).collect();
-    let was_clean = dead.is_empty();
-    delete(cell, dead).await;
-    was_clean
 }
 
 async fn leave(cell: &Cell, config: &Config, leader: &mut Leader<'_>, lease: &Mutex<Lease>) {
@@ -151,7 +111,7 @@ async fn leave(cell: &Cell, config: &Config, leader: &mut Leader<'_>, lease: &Mu
     if lease.release().await.is_ok()
         && let Some(plan) = lease.head().plan.filter(|_| config.embedded)
     {
-        sweep_plans(cell, plan.base).await;
+        plan_sweep::sweep(cell, plan.base).await;
     }
-    leader.demand.flush(cell).await;
+    leader.bulletin.flush().await;
 }

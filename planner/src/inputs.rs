@@ -56,7 +56,7 @@ pub(crate) struct ResidentInputs {
 
 impl Inputs {
     pub(crate) fn has_services(&self) -> bool {
-        self.services.as_ref().is_some_and(|it| !it.services.is_empty())
+        self.services.as_deref().is_some_and(Directory::has_services)
     }
 
     pub(crate) fn silence(&self, log: LogId) -> Silence {

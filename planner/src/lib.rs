@@ -7,6 +7,7 @@
 
 mod audit;
 mod blob_sweep;
+mod bulletin;
 mod capacity;
 mod carry_out;
 mod daemon;
@@ -18,6 +19,7 @@ mod lease;
 mod narrate;
 mod observe;
 pub mod placement;
+mod plan_sweep;
 mod read_logs;
 mod recover;
 mod reports;
@@ -30,7 +32,9 @@ mod write_plan;
 use std::time::Duration;
 
 use bucket_layout::head::{Holder, Timing};
+use bucket_layout::keys::Key;
 use bucket_layout::{Bucket, CellName, FleetId, Surroundings};
+use futures::{StreamExt, stream};
 
 pub use daemon::run;
 pub use decide::BRAKE_HOLD;
@@ -51,6 +55,14 @@ pub struct Cell {
     pub name: CellName,
     /// The planner's clock and randomness.
     pub surroundings: Surroundings,
+}
+
+impl Cell {
+    /// Whatever fails here is found, and deleted, again later.
+    async fn discard(&self, keys: Vec<Key>) {
+        let deletes = Vec::from_iter(keys.iter().map(|key| self.bucket.delete(key)));
+        stream::iter(deletes).buffer_unordered(CONCURRENT_REQUESTS).count().await;
+    }
 }
 
 /// How a planner behaves.

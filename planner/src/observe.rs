@@ -7,6 +7,7 @@ use bucket_layout::cordon::Cordons;
 use bucket_layout::head::Head;
 use bucket_layout::keys::{self, Key};
 use bucket_layout::plan::{Plan, Standing};
+use bucket_layout::service::Directory;
 use bucket_layout::tenant::{Tenants, TenantsRecord};
 use bucket_layout::{BucketError, LogId};
 use futures::{StreamExt, stream};
@@ -109,7 +110,7 @@ impl<'a> Observer<'a> {
             }
             services => services?,
         };
-        let has_work = services.as_ref().is_some_and(|it| !it.services.is_empty())
+        let has_work = services.as_deref().is_some_and(Directory::has_services)
             || !plan.jobs.is_empty()
             || !mail.requests.is_empty()
             || !plan.residents.is_empty()

@@ -1,12 +1,11 @@
-//! The planner's part in the reports: demand, the end of a worker's usage, and compaction.
+//! The planner's part in the reports: submits, the end of a worker's usage, and compaction.
 
 use std::convert::Infallible;
 use std::time::Duration;
 
-use bucket_layout::capacity::Capacity;
 use bucket_layout::request::Request;
 use bucket_layout::{BucketError, LogId, Vital, keys};
-use reporter::{Compactor, Demand, Event, MINUTE, floor, kind, publish};
+use reporter::{Compactor, Event, kind, publish};
 use tokio::time::sleep;
 
 use crate::Cell;
@@ -19,9 +18,6 @@ const LINGER: Duration = Duration::from_secs(20);
 
 /// Half of what a process may make, so that planning never waits for it.
 const REQUESTS_PER_SECOND: u32 = 1_000;
-
-/// A day, for an outage of writes alone.
-const MAX_UNSENT_ROWS: usize = 24 * 60;
 
 impl Cell {
     /// Its reports' compactor.
@@ -44,45 +40,6 @@ pub(crate) async fn keep_compacting(cell: &Cell) -> Infallible {
         match compacted {
             Ok(done) => done.set_aside.iter().for_each(|it| tracing::warn!("set aside: {it}")),
             Err(error) => tracing::warn!("could not compact the reports: {}", error.cause()),
-        }
-    }
-}
-
-/// A row of demand for each minute: that of its largest backlog.
-#[derive(Default)]
-pub(crate) struct DemandHistory {
-    /// The last is still open.
-    rows: Vec<Demand>,
-}
-
-impl DemandHistory {
-    pub(crate) async fn note(&mut self, cell: &Cell, capacity: &Capacity) {
-        let row = Demand {
-            period_start: floor(capacity.written_at, MINUTE),
-            cell: cell.name.clone(),
-            workers: capacity.workers,
-            wanted_workers: capacity.wanted_workers,
-            backlog_tasks: capacity.backlog_tasks,
-            backlog_cpus: capacity.backlog.cpus,
-            backlog_memory_mib: capacity.backlog.memory_mib,
-        };
-        match self.rows.last_mut() {
-            Some(open) if open.period_start == row.period_start => {
-                if row.backlog_tasks >= open.backlog_tasks {
-                    *open = row;
-                }
-            }
-            _ => {
-                self.flush(cell).await;
-                self.rows.drain(..self.rows.len().saturating_sub(MAX_UNSENT_ROWS));
-                self.rows.push(row);
-            }
-        }
-    }
-
-    pub(crate) async fn flush(&mut self, cell: &Cell) {
-        if publish(&cell.bucket, &cell.name, None, &self.rows).await.is_ok() {
-            self.rows.clear();
         }
     }
 }

@@ -1,30 +1,24 @@
 //! One turn of a leading planner: observe, decide, audit, publish, tidy.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use bucket_layout::capacity::Capacity;
 use bucket_layout::head::{Head, PlanId, Timing};
-use bucket_layout::keys::{self, Key};
 use bucket_layout::plan::{Plan, Standing};
 use bucket_layout::plan_object::Layout;
 use bucket_layout::report::Trouble;
-use bucket_layout::{BucketError, Vital, WorkerName, nudge};
+use bucket_layout::{BucketError, Vital, WorkerName, keys, nudge};
 use futures::{StreamExt, stream};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use crate::audit::{Violation, audit, audit_alone};
+use crate::bulletin::Bulletin;
 use crate::inputs::{End, Inputs};
 use crate::lease::{Lease, LeaseError};
 use crate::narrate::{losses, narrate};
 use crate::observe::Observer;
-use crate::reports::{self, DemandHistory};
 use crate::write_plan::write_changes;
-use crate::{CONCURRENT_REQUESTS, Cell, Config, capacity, decide, residents};
-
-/// A reader may count on a snapshot every 30 s; this leaves room for a slow tick.
-const CAPACITY_REFRESH: Duration = Duration::from_secs(20);
+use crate::{CONCURRENT_REQUESTS, Cell, Config, capacity, decide, reports, residents};
 
 /// Why a tick published nothing.
 #[derive(Debug, thiserror::Error)]
@@ -60,14 +54,12 @@ pub(crate) struct Leader<'a> {
     /// The last generation that it tried to publish. A publish that seemed to fail may land much
     /// later, on a head that was deleted meanwhile, and must then be older than what followed it.
     tried: u64,
-    capacity: Option<(Capacity, Instant)>,
-    pub(crate) demand: DemandHistory,
+    pub(crate) bulletin: Bulletin<'a>,
 }
 
 impl<'a> Leader<'a> {
     pub(crate) fn new(cell: &'a Cell, config: &'a Config, lease: &'a Mutex<Lease>) -> Self {
-        let (plan, layout, has_services, services_failure, tried, capacity, demand) =
-            Default::default();
+        let (plan, layout, has_services, services_failure, tried) = Default::default();
         let (observer, published) = (Observer::new(cell, config, lease), Instant::now());
         Self {
             cell,
@@ -80,8 +72,7 @@ impl<'a> Leader<'a> {
             has_services,
             services_failure,
             tried,
-            capacity,
-            demand,
+            bulletin: Bulletin::new(cell),
         }
     }
 
@@ -121,12 +112,11 @@ impl<'a> Leader<'a> {
             .readings
             .iter()
             .filter(|(log, it)| it.end == End::Sealed && !next.logs.contains_key(log));
-        let name = &self.cell.name;
         let retirements = Vec::from_iter(ended.map(|(&log, _)| reports::retire(self.cell, log)));
         // Whatever fails here is found again at the next tick.
         stream::iter(retirements).buffer_unordered(CONCURRENT_REQUESTS).count().await;
         if reports::note_submits(self.cell, &inputs.requests).await.is_ok() {
-            delete(self.cell, read_requests).await;
+            self.cell.discard(read_requests).await;
         }
         residents::delete_superseded(self.cell, &parent, &next).await;
         self.has_services = inputs.has_services();
@@ -139,12 +129,9 @@ impl<'a> Leader<'a> {
         }
         self.services_failure = failure;
         let trouble = self.observer.trouble.take();
-        let coalesce = self.cell.bucket.pace().coalesce;
-        if self.capacity.as_ref().is_none_or(|(_, written)| written.elapsed() >= coalesce) {
-            let capacity = capacity::snapshot(name, generation, &next, &inputs);
-            self.cell.surroundings.tell(Vital::Planned(&capacity));
-            self.demand.note(self.cell, &capacity).await;
-            self.write_capacity(Capacity { trouble, ..capacity }).await;
+        if self.bulletin.is_due() {
+            let capacity = capacity::snapshot(&self.cell.name, generation, &next, &inputs);
+            self.bulletin.post(capacity, trouble).await;
         }
         Ok(is_news)
     }
@@ -191,20 +178,6 @@ impl<'a> Leader<'a> {
         })
     }
 
-    /// Says in the capacity snapshot, where `holdfast health` looks, why nothing is being published.
-    pub(crate) async fn confess(&mut self, error: &TickError) {
-        let last = self.capacity.as_ref().map(|(capacity, _)| capacity.clone());
-        let last = last.unwrap_or_else(|| Capacity::empty(self.cell.name.clone()));
-        let written_at = self.cell.surroundings.now();
-        self.write_capacity(Capacity {
-            written_at,
-            healthy: false,
-            trouble: Some(error.to_string()),
-            ..last
-        })
-        .await;
-    }
-
     async fn current_head(&self) -> Result<Head, LeaseError> {
         let mut lease = self.lease.lock().await;
         if lease.may_have_lapsed() {
@@ -236,25 +209,4 @@ impl<'a> Leader<'a> {
         self.published.elapsed() >= inputs.timing.heartbeat()
             && troubles.any(|trouble| matches!(trouble, Trouble::RejectedPlan(_)))
     }
-
-    async fn write_capacity(&mut self, capacity: Capacity) {
-        let is_due = self.capacity.as_ref().is_none_or(|(last, written)| {
-            let has_changed =
-                Capacity { written_at: capacity.written_at, ..last.clone() } != capacity;
-            written.elapsed()
-                >= if has_changed { self.cell.bucket.pace().coalesce } else { CAPACITY_REFRESH }
-        });
-        if is_due && self.cell.bucket.write_capacity(&capacity).await.is_ok() {
-            self.capacity = Some((capacity, Instant::now()));
-        }
-    }
-}
-
-/// Whatever fails here is found, and deleted, again later.
-pub(crate) async fn delete(cell: &Cell, keys: Vec<Key>) {
-    let deletes = keys.into_iter().map(|key| async move { drop(cell.bucket.delete(&key).await) });
-    stream::iter(deletes.collect::<Vec<_>>())
-        .buffer_unordered(CONCURRENT_REQUESTS)
-        .collect::<()>()
-        .await;
 }

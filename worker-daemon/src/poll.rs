@@ -14,9 +14,6 @@ use crate::state::Recovery;
 /// However many hints arrive.
 const MAX_POLLS_PER_SECOND: u32 = 20;
 
-/// Any more would save cents: by then heartbeats are half of an idle worker's cost.
-const IDLE_SLOWDOWN: u32 = 2;
-
 #[derive(Debug, thiserror::Error)]
 enum PollError {
     #[error(transparent)]
@@ -57,7 +54,7 @@ pub(crate) async fn keep_polling(daemon: &Daemon) -> Infallible {
             let is_idle = latest.1.elapsed() >= Timing::IDLE_AFTER
                 && state.slice().is_some_and(|it| it.jobs.is_empty());
             let timing = state.journal().timing;
-            timing.when_idle(timing.poll, if is_idle { IDLE_SLOWDOWN } else { 1 })
+            if is_idle { timing.idle_poll() } else { timing.poll }
         };
         let _ = timeout(daemon.worker.surroundings.jitter(interval), hint.notified()).await;
     }

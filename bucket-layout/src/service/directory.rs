@@ -34,6 +34,13 @@ pub struct Directory {
     pub write: WriteId,
 }
 
+impl Directory {
+    /// One that had some may have none left.
+    pub fn has_services(&self) -> bool {
+        !self.services.is_empty()
+    }
+}
+
 impl Record for Directory {
     const KIND: [u8; 4] = *b"sdir";
     const MAX_BYTES: u64 = 128 << 20;

@@ -184,10 +184,11 @@ impl Channel {
             self.outputs().for_each(|(_, output)| output.backlog.keep_only(WINDOW_BYTES / 2));
         }
         for (_, output) in self.outputs().filter(|(_, it)| it.backlog.has_room(WINDOW_BYTES)) {
-            let length = output.read_if_woken(buffer, wakeups);
+            let read = output.read_if_woken(buffer, wakeups);
+            let length = read.unwrap_or(0);
             moved |= length > 0;
             // A server that writes its headers and its body apart waits for this, or for 40 ms.
-            if wiring == Wiring::Socket && output.has_just_drained {
+            if wiring == Wiring::Socket && read == Some(0) {
                 let _ = rustix::net::sockopt::set_tcp_quickack(output.pipe(), true);
             }
             // What a person types must show at once, even if a secret begins so.

@@ -12,12 +12,11 @@ pub(crate) struct Output {
     pub(crate) backlog: Backlog,
     /// Nothing more can come.
     pub(crate) is_closed: bool,
-    pub(crate) has_just_drained: bool,
 }
 
 impl Output {
     pub(crate) fn new(pipe: PipeReader, mask: Mask, limit: u64) -> Self {
-        Self { pipe, mask, backlog: Backlog::new(limit), is_closed: false, has_just_drained: false }
+        Self { pipe, mask, backlog: Backlog::new(limit), is_closed: false }
     }
 
     /// Reads from the pipe once, and returns how many bytes came.
@@ -33,12 +32,10 @@ impl Output {
         length
     }
 
-    /// As [`Self::read`], at no cost unless there may be something.
-    pub(crate) fn read_if_woken(&mut self, buffer: &mut [u8], wakeups: &Wakeups) -> usize {
-        let is_worth_it = !self.is_closed && wakeups.may_read(&self.pipe);
-        let length = if is_worth_it { self.read(buffer) } else { 0 };
-        self.has_just_drained = is_worth_it && length == 0;
-        wakeups.note_read(&self.pipe, self.has_just_drained);
+    /// As [`Self::read`]. None, at no cost, unless there may be something.
+    pub(crate) fn read_if_woken(&mut self, buffer: &mut [u8], wakeups: &Wakeups) -> Option<usize> {
+        let length = (!self.is_closed && wakeups.may_read(&self.pipe)).then(|| self.read(buffer));
+        wakeups.note_read(&self.pipe, length == Some(0));
         length
     }
 

@@ -1,6 +1,6 @@
 //! Runs what a cell's plan gives one worker, whatever becomes of the planner or the bucket.
 //!
-//! Five loops share one `State` and never wait for each other:
+//! Its loops share one `State` and never wait for each other:
 //!
 //! | Loop | From | To |
 //! |---|---|---|
@@ -9,6 +9,10 @@
 //! | `upload` | the spool | the result log |
 //! | `heartbeat` | the state | the status |
 //! | `live` | running sandboxes | their latest output |
+//! | `printed` | services' instances | the end of their output |
+//! | `meter` | running sandboxes | their usage |
+//! | `load` | the state and the host | capacity history |
+//! | `signers` | the bucket | the keys that tokens are checked against |
 //!
 //! Users of long-lived sandboxes come through the `api` to the `desk`, which only notes what they
 //! want in that state, and waits for `reconcile`. Requests to services come through it to the `lobby`.

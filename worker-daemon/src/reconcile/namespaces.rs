@@ -50,13 +50,13 @@ const MARK: &str = "follows-";
 pub(super) struct Namespaces<'a> {
     worker: &'a Worker,
     bucket: Bucket,
-    followed: BTreeMap<NamespaceName, Followed>,
+    followed: BTreeMap<NamespaceName, Subscription>,
     /// Each ends with its name, and whether its report is gone.
     agents: FuturesUnordered<BoxFuture<'a, (NamespaceName, bool)>>,
     news: Arc<Notify>,
 }
 
-struct Followed {
+struct Subscription {
     file: Arc<ConfigFile>,
     leave: CancellationToken,
     /// None while a task needs it.
@@ -104,7 +104,7 @@ impl<'a> Namespaces<'a> {
 
     /// Whether a sandbox on these terms would find all its namespaces.
     pub(super) fn are_ready_for(&self, terms: &Terms) -> bool {
-        let is_ready = |it: &Followed| it.file.has_values() && !it.leave.is_cancelled();
+        let is_ready = |it: &Subscription| it.file.has_values() && !it.leave.is_cancelled();
         terms.config.iter().all(|name| self.followed.get(name).is_some_and(is_ready))
     }
 
@@ -177,7 +177,7 @@ impl<'a> Namespaces<'a> {
             poll: DEFAULT_POLL,
         };
         self.agents.push(serve(agent, file.clone(), leave.clone()).boxed());
-        self.followed.insert(name, Followed { file, leave, leaves_at: None });
+        self.followed.insert(name, Subscription { file, leave, leaves_at: None });
     }
 
     fn remove_files(&self, name: &NamespaceName) {

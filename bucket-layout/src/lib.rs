@@ -66,5 +66,5 @@ pub use sweep::Sweep;
 pub use task::{MAX_TASK_BYTES, MAX_TASKS, Task};
 pub use terms::Terms;
 pub use traits::{Arch, InvalidTrait, Label, Labels, MAX_LABELS, Tier};
-pub use units::{Cpus, InvalidAmount, Mebibytes, Resources, Size};
+pub use units::{Cpus, ImpossibleSize, InvalidAmount, Mebibytes, Resources, Size};
 pub use vital::{Served, Vital};

@@ -121,7 +121,43 @@ impl Default for Size {
     }
 }
 
+/// A size that no sandbox can have.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{cause}\nhelp: {help}")]
+pub struct ImpossibleSize {
+    /// What is wrong with it.
+    pub cause: String,
+    /// What to ask for.
+    pub help: String,
+}
+
 impl Size {
+    /// What QEMU can give an x86 guest without an IOMMU.
+    const MAX_CPUS: Cpus = Cpus(255);
+    /// The kernel and its initramfs do not boot in less.
+    const MIN_MEMORY: Mebibytes = Mebibytes(128);
+    /// A file system and its own tables do not fit in less.
+    const MIN_DISK: Mebibytes = Mebibytes(64);
+    /// The layer is a sparse file on the worker, whose tables grow with its size.
+    const MAX_DISK: Mebibytes = Mebibytes(1 << 20);
+
+    /// Holds it to the limits of every sandbox.
+    pub fn check(self) -> Result<(), ImpossibleSize> {
+        let (Self { cpus, memory, .. }, disk) = (self, self.writable());
+        let (cause, wanted) = if cpus == Cpus(0) || cpus > Self::MAX_CPUS {
+            (format!("no sandbox can have {cpus}"), format!("1 to {}", Self::MAX_CPUS))
+        } else if memory < Self::MIN_MEMORY {
+            let cause = format!("{memory} of memory is too little to boot in");
+            (cause, format!("at least {}", Self::MIN_MEMORY))
+        } else if !(Self::MIN_DISK..=Self::MAX_DISK).contains(&disk) {
+            let cause = format!("no sandbox can have a disk of {disk}");
+            (cause, format!("{} to {}", Self::MIN_DISK, Self::MAX_DISK))
+        } else {
+            return Ok(());
+        };
+        Err(ImpossibleSize { cause, help: format!("ask for {wanted}") })
+    }
+
     /// How much it may write.
     pub fn writable(self) -> Mebibytes {
         self.disk.unwrap_or(Mebibytes(10 << 10))

@@ -29,7 +29,6 @@ pub use self::named_rows::NamedRows;
 use self::recipe::Recipe;
 pub use self::service::ServiceFile;
 use self::tasks::{Source, Tasks};
-pub(crate) use self::values::check_size;
 
 /// What the command line sets in place of the file.
 #[derive(Debug, Clone, Default)]

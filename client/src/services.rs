@@ -10,8 +10,10 @@ mod change;
 mod pack;
 mod survey;
 
+use std::sync::Arc;
+
 use bucket_layout::service::{Directory, Service};
-use bucket_layout::{BucketError, CellName, ServiceName};
+use bucket_layout::{BucketError, CellName, Followed, ServiceName};
 
 pub use self::change::Deployed;
 pub use self::pack::Packed;
@@ -31,6 +33,15 @@ impl Services<'_> {
     pub async fn directory(&self) -> Result<Directory, Error> {
         let found = self.client.bucket.directory(self.cell).await.map_err(explain)?;
         Ok(found.map_or_else(|| self.empty(), |it| it.record))
+    }
+
+    /// The same for one who polls. It reads little unless there is news.
+    pub async fn look_again(
+        &self,
+        seen: &mut Followed<Directory>,
+    ) -> Result<Arc<Directory>, Error> {
+        seen.look(&self.client.bucket).await.map_err(explain)?;
+        Ok(seen.held().map_or_else(|| self.empty().into(), |(directory, _)| directory.clone()))
     }
 
     /// One service, which must exist.

@@ -17,7 +17,7 @@ const MAX_LAYERS: usize = 255;
 const LAYER_ALIGNMENT: u64 = 4096;
 
 /// Room for the largest image of a service's own files. It is sparse.
-const CODE_BYTES: u64 = 1 << 30;
+pub const MAX_CODE_BYTES: u64 = 1 << 30;
 
 /// A disk that has no file is blank.
 #[derive(Default)]
@@ -73,7 +73,7 @@ pub(crate) fn create(folder: &Path, path: Option<&Path>) -> Result<File, RunErro
 
 /// A read-only disk that the host may fill later, since none can be attached to a running guest.
 pub(crate) fn blank_code(path: &Path) -> Result<File, RunError> {
-    let made = File::create_new(path).and_then(|file| file.set_len(CODE_BYTES));
+    let made = File::create_new(path).and_then(|file| file.set_len(MAX_CODE_BYTES));
     made.map_err(RunError::host("make a disk for code")).and_then(|()| open(path))
 }
 

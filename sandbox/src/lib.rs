@@ -59,6 +59,7 @@ pub use arch::Arch;
 pub use checkpoint::Checksum;
 pub use cipher::Key;
 pub use confine::{Safeguard, Weakness, confinement};
+pub use disks::MAX_CODE_BYTES;
 pub use exit::{Ending, Exit, MAX_OUTPUT_BYTES, Output, RunError};
 pub use guest_agent::protocol::{Collect, Stream};
 pub use host::allow_more_open_files;

@@ -92,6 +92,7 @@ impl Claim {
 
     /// Checks all that does not depend on the template.
     pub fn terms(&self) -> Result<Terms, Refusal> {
+        self.size().check().map_err(Refusal::bad_request)?;
         check_env(&self.env, MAX_ENV_BYTES)?;
         check_env(
             &self.secrets.iter().map(|name| (name.clone(), String::new())).collect(),
@@ -134,4 +135,23 @@ fn at_most(count: usize, limit: usize, what: &str) -> Result<(), Refusal> {
     (count <= limit)
         .then_some(())
         .ok_or_else(|| Refusal::bad_request(format!("a sandbox has at most {limit} {what}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_claim_is_held_to_the_size_of_any_sandbox() {
+        let judge = |fields: &str| {
+            let claim = serde_json::from_str::<Claim>(&format!(r#"{{"template": "t", {fields}}}"#));
+            claim.unwrap().terms().is_ok()
+        };
+        assert!(judge(r#""cpus": 255, "memory_mib": 128, "disk_mib": 64"#));
+        for fields in
+            [r#""cpus": 0"#, r#""cpus": 256"#, r#""memory_mib": 127"#, r#""disk_mib": 63"#]
+        {
+            assert!(!judge(fields), "{fields}");
+        }
+    }
 }

@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::pin::Pin;
 use std::time::Duration;
 
+use bucket_layout::Surroundings;
 use futures::stream::BoxStream;
 use futures::{Sink, SinkExt, StreamExt};
 use guest_agent::protocol::{PerStream, WINDOW_BYTES};
@@ -66,13 +67,14 @@ pub fn wiring() -> (Handles, Ends) {
     (handles, Ends { input: Some(input.1), control: control.1, output: output.0 })
 }
 
-/// `channel` is a number that nobody else uses. A call that its user closes is [`Ending::Stopped`].
+/// A call that its user closes is [`Ending::Stopped`].
 pub async fn converse<D: Dial>(
     mut way: D,
-    channel: u64,
+    surroundings: &Surroundings,
     call: Call,
     ends: Ends,
 ) -> Result<Ending, D::Error> {
+    let channel = u128::from_le_bytes(surroundings.id()) as u64;
     let (input, took, delivered, size) = Default::default();
     let (mut talk, mut call) = (Talk { ends, input, took, delivered, size }, Some(call));
     loop {

@@ -5,13 +5,14 @@
 //! |---|---|
 //! | `refusal`, `claim`, `call` | The JSON |
 //! | `frames` | A channel's WebSocket |
-//! | `conversation` | One call from start to end, over as many connections as that takes |
+//! | `conversation`, `complaint` | One call from start to end, over as many connections as that takes |
 //! | `serving`, `proxy` | Requests to services, on their way from a gateway |
 //! | `token` | Signing and verifying |
 //! | `remote` | A client of one worker |
 
 mod call;
 mod claim;
+mod complaint;
 mod conversation;
 pub mod frames;
 pub mod proxy;
@@ -22,6 +23,7 @@ mod token;
 
 pub use call::{CallJson, EndingJson};
 pub use claim::Claim;
+pub use complaint::Complaint;
 pub use conversation::{Dial, Ends, Handles, Wire, converse, wiring};
 pub use guest_agent::protocol::channel::{Action, Call, LINGER, MAX_CHANNELS, News, Order, Size};
 pub use guest_agent::protocol::{CHUNK_BYTES, Ending, Stream};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bucket_layout::{Cpus, Mebibytes, Task};
+use bucket_layout::{Cpus, Mebibytes, Size, Task};
 
 use super::amounts;
 use super::error::{Problem, quote};
@@ -24,18 +24,6 @@ const MAX_PATH_BYTES: usize = 4095;
 
 /// `NAME_MAX`.
 const MAX_FILE_NAME_BYTES: usize = 255;
-
-/// What QEMU can give an x86 guest without an IOMMU.
-const MAX_CPUS: Cpus = Cpus(255);
-
-/// The kernel and its initramfs do not boot in less.
-const MIN_MEMORY: Mebibytes = Mebibytes(128);
-
-/// A file system and its own tables do not fit in less.
-const MIN_DISK: Mebibytes = Mebibytes(64);
-
-/// The layer is a sparse file on the worker, whose tables grow with its size.
-const MAX_DISK: Mebibytes = Mebibytes(1 << 20);
 
 /// An image may be named by a path.
 const MAX_IMAGE_BYTES: usize = 4096;
@@ -207,41 +195,24 @@ pub(super) fn file_path(text: String) -> Result<String, Problem> {
     Err(Problem::new(format!("the path {} {flaw}", quote(&text)), help))
 }
 
-/// Holds a size that comes from elsewhere to the limits of a job's.
-pub(crate) fn check_size(size: bucket_layout::Size) -> Result<(), crate::Error> {
-    let text = |amount: Mebibytes| format!("{}MiB", amount.0);
-    let checked = cpus(size.cpus.0.to_string())
-        .and(memory(text(size.memory)))
-        .and(disk(text(size.writable())));
-    checked.map(drop).map_err(|it| crate::Error::Input(format!("{}\nhelp: {}", it.cause, it.help)))
-}
-
 pub(super) fn cpus(text: String) -> Result<Cpus, Problem> {
     // A data frame writes 2 as 2.0 once its column has had a gap.
-    let cpus: Cpus = text.strip_suffix(".0").unwrap_or(&text).parse().map_err(Problem::of)?;
-    if cpus > MAX_CPUS {
-        let help = format!("ask for at most {MAX_CPUS}");
-        return Err(Problem::new(format!("no sandbox can have {cpus}"), help));
-    }
-    Ok(cpus)
+    let cpus = text.strip_suffix(".0").unwrap_or(&text).parse().map_err(Problem::of)?;
+    check_size(Size { cpus, ..Size::default() }).map(|()| cpus)
 }
 
 pub(super) fn memory(text: String) -> Result<Mebibytes, Problem> {
     let memory = amounts::size(&text)?;
-    if memory < MIN_MEMORY {
-        let help = format!("ask for at least {MIN_MEMORY}");
-        return Err(Problem::new(format!("{memory} of memory is too little to boot in"), help));
-    }
-    Ok(memory)
+    check_size(Size { memory, ..Size::default() }).map(|()| memory)
 }
 
 pub(super) fn disk(text: String) -> Result<Mebibytes, Problem> {
     let disk = amounts::size(&text)?;
-    if !(MIN_DISK..=MAX_DISK).contains(&disk) {
-        let help = format!("ask for {MIN_DISK} to {MAX_DISK}");
-        return Err(Problem::new(format!("no sandbox can have a disk of {disk}"), help));
-    }
-    Ok(disk)
+    check_size(Size { disk: Some(disk), ..Size::default() }).map(|()| disk)
+}
+
+fn check_size(size: Size) -> Result<(), Problem> {
+    size.check().map_err(|it| Problem::new(it.cause, it.help))
 }
 
 pub(super) fn timeout(text: String) -> Result<Duration, Problem> {

@@ -4,23 +4,20 @@ use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::{env, fs, mem};
+use std::{env, fs};
 
 use bucket_layout::SandboxName;
 use bytes::{Buf, Bytes};
 use tempfile::TempDir;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
-use worker_api::{Action, CHUNK_BYTES, Call, Ending, Handles, Order, Stream, wiring};
+use worker_api::{Action, CHUNK_BYTES, Call, Complaint, Ending, Handles, Order, Stream, wiring};
 
 use super::Sandboxes;
 use crate::{Error, archive};
 
 /// A guest could send for ever. This is the largest disk that one has.
 const MAX_ARCHIVE_BYTES: u64 = 1 << 40;
-
-/// Of what a guest says about a file.
-const MAX_COMPLAINT_BYTES: usize = 1000;
 
 /// What came out of a sandbox.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -146,11 +143,11 @@ fn merge(new: &Path, place: &Path) -> io::Result<()> {
         .try_for_each(|entry| entry.and_then(|it| merge(&it.path(), &place.join(it.file_name()))))
 }
 
-fn judge(ending: Ending, complaint: &[u8]) -> Result<(), Error> {
+fn judge(ending: Ending, complaint: &Complaint) -> Result<(), Error> {
     let cause = match ending {
         Ending::Exited(0) => return Ok(()),
         Ending::NotRunnable(cause) => cause,
-        Ending::Exited(_) => String::from_utf8_lossy(complaint).trim().to_owned(),
+        Ending::Exited(_) => complaint.to_string(),
         _ => {
             return Err(Error::Unable(
                 "the copy was killed in the sandbox\nhelp: it may be short of memory".to_owned(),
@@ -179,17 +176,17 @@ impl Write for Feed<'_> {
 struct Heard {
     output: mpsc::Receiver<(Stream, Vec<u8>)>,
     unread: Bytes,
-    complaint: Vec<u8>,
+    complaint: Complaint,
 }
 
 impl Heard {
     fn new(output: mpsc::Receiver<(Stream, Vec<u8>)>) -> Self {
-        Self { output, unread: Bytes::new(), complaint: Vec::new() }
+        Self { output, unread: Bytes::new(), complaint: Complaint::default() }
     }
 
-    fn finish(mut self) -> Vec<u8> {
+    fn finish(mut self) -> Complaint {
         let _ = io::copy(&mut (&mut self).take(MAX_ARCHIVE_BYTES), &mut io::sink());
-        mem::take(&mut self.complaint)
+        self.complaint
     }
 }
 
@@ -198,10 +195,7 @@ impl Read for Heard {
         while self.unread.is_empty() {
             match self.output.blocking_recv() {
                 Some((Stream::Stdout, data)) => self.unread = data.into(),
-                Some((Stream::Stderr, data)) => {
-                    self.complaint.extend(data);
-                    self.complaint.truncate(MAX_COMPLAINT_BYTES);
-                }
+                Some((Stream::Stderr, data)) => self.complaint.hear(&data),
                 None => break,
             }
         }

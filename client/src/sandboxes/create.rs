@@ -14,7 +14,6 @@ use super::notebook::Place;
 use super::survey::{Survey, pick};
 use super::{Contact, Found, Sandboxes, Tries};
 use crate::choose::Demand;
-use crate::job_file::check_size;
 use crate::place::Occasion;
 use crate::{CellView, Error, MAX_TRIES, Region, unless_conflict};
 
@@ -50,7 +49,6 @@ impl Sandboxes<'_> {
         asked: &Asked,
     ) -> Result<(Found, bool), Error> {
         claim.terms()?;
-        check_size(claim.size())?;
         claim.id = Some(self.surroundings.id());
         let pools = self
             .notebook

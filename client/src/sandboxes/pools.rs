@@ -4,7 +4,6 @@ use bucket_layout::resident::{Pool, PoolsRecord};
 use bucket_layout::{CellAddress, CellName, TemplateName, keys};
 
 use super::{Sandboxes, Tries};
-use crate::job_file::check_size;
 use crate::{CellView, Client, Error, Region};
 
 /// One pool: what is asked for, beside what its workers have.
@@ -53,7 +52,7 @@ impl Sandboxes<'_> {
         pool: Pool,
     ) -> Result<(), Error> {
         if pool.count > 0 {
-            check_size(pool.size)?;
+            pool.size.check().map_err(|it| Error::Input(it.to_string()))?;
             self.fleet().await?.template(template, "cannot keep a pool").await?;
             self.introduce_key().await?;
         }

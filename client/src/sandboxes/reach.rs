@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bucket_layout::request::Request;
 use bucket_layout::resident::{State, Wish};
-use bucket_layout::{ResidentId, SandboxName, WriteId};
+use bucket_layout::{ResidentId, SandboxName};
 use worker_api::{
     Call, Dial, Ending, Ends, LINGER, Operation, Order, Refusal, Remote, Why, Wire, converse,
 };
@@ -35,15 +35,13 @@ impl Sandboxes<'_> {
         call: Call,
         ends: Ends,
     ) -> Result<Ending, Error> {
-        let (number, operation): (WriteId, _) =
-            (self.surroundings.id(), Operation::of(&call.action));
         let way = Way {
             sandboxes: self,
             target: target.clone(),
-            operation,
+            operation: Operation::of(&call.action),
             place: self.notebook.place(target),
         };
-        converse(way, u128::from_le_bytes(*number.as_bytes()) as u64, call, ends).await
+        converse(way, &self.surroundings, call, ends).await
     }
 
     pub(super) async fn reach<T>(

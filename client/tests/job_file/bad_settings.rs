@@ -26,7 +26,7 @@ fn a_bad_job_file_is_refused_at_its_line() {
         ("[job]", 5, "unknown key `job`"),
         ("cpus = 1\ncpus = 2", 6, "duplicate key"),
         ("cpus = 0.5", 5, "not a number of CPUs"),
-        ("cpus = 256", 5, "at most 255"),
+        ("cpus = 256", 5, "1 to 255"),
         ("memory = 512", 5, "with a unit"),
         ("memory = 512MiB", 5, "in quotes"),
         ("memory = '127MiB'", 5, "at least 128 MiB"),

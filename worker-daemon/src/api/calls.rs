@@ -10,15 +10,14 @@ use axum::http::header::CONTENT_TYPE;
 use axum::http::{StatusCode, Uri};
 use axum::response::IntoResponse;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use bucket_layout::WriteId;
 use futures::{Stream as Flow, StreamExt, stream};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use worker_api::{
-    Call, CallJson, Ending, EndingJson, Handles, Operation, Order, Refusal, Stream, Why, converse,
-    wiring,
+    Call, CallJson, Complaint, Ending, EndingJson, Handles, Operation, Order, Refusal, Stream, Why,
+    converse, wiring,
 };
 
 use super::guard::{Bearer, Pass};
@@ -29,9 +28,6 @@ const MAX_EXEC_BYTES: usize = 4 << 20;
 
 /// Between two pieces of a file that is being sent.
 const UPLOAD_SILENCE: Duration = Duration::from_secs(60);
-
-/// Of what a guest says about a file.
-const MAX_COMPLAINT_BYTES: usize = 1000;
 
 enum Piece {
     Output(Stream, Vec<u8>),
@@ -132,12 +128,12 @@ async fn begin(
     Refusal,
 > {
     let awake = pass.server.patiently(pass.id, pass.server.desk.visit(pass.id, true)).await?;
-    let number: WriteId = pass.server.desk.daemon().await.worker.surroundings.id();
+    let surroundings = pass.server.desk.daemon().await.worker.surroundings.clone();
     let (Handles { input, control, output }, ends) = wiring();
     // In a task of its own, so that it closes the channel if the client goes away.
     let conversation = tokio::spawn(async move {
         let _awake = awake;
-        converse(&pass, u128::from_le_bytes(*number.as_bytes()) as u64, call, ends).await
+        converse(&pass, &surroundings, call, ends).await
     });
     let output = stream::unfold(output, |mut output| async {
         output.recv().await.map(|(stream, data)| (Piece::Output(stream, data), output))
@@ -152,22 +148,19 @@ async fn begin(
 fn content(
     pieces: impl Flow<Item = Piece> + Send,
 ) -> impl Flow<Item = Result<Vec<u8>, Refusal>> + Send {
-    let mut complaint = Vec::new();
+    let mut complaint = Complaint::default();
     pieces.filter_map(move |piece| {
         std::future::ready(match piece {
             Piece::Output(Stream::Stdout, data) => Some(Ok(data)),
             Piece::Output(Stream::Stderr, data) => {
-                complaint.extend(data);
-                complaint.truncate(MAX_COMPLAINT_BYTES);
+                complaint.hear(&data);
                 None
             }
             Piece::End(Ok(Ending::Exited(0))) => None,
             Piece::End(Ok(Ending::NotRunnable(cause))) => {
                 Some(Err(Refusal::new(Why::BadFile, cause)))
             }
-            Piece::End(Ok(_)) => {
-                Some(Err(Refusal::new(Why::BadFile, String::from_utf8_lossy(&complaint).trim())))
-            }
+            Piece::End(Ok(_)) => Some(Err(Refusal::new(Why::BadFile, &complaint))),
             Piece::End(Err(refusal)) => Some(Err(refusal)),
         })
     })

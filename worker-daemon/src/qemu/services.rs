@@ -11,6 +11,9 @@ use tokio::io::DuplexStream;
 use super::QemuResidents;
 use crate::{Origin, ServiceVms, Sign};
 
+// Neither crate knows the other, and all that a user may deploy must fit a guest's disk.
+const _: () = assert!(bucket_layout::service::MAX_CODE_BYTES <= sandbox::MAX_CODE_BYTES);
+
 impl QemuResidents {
     pub(crate) fn dial(&self, vm: SandboxId, port: u16) -> Option<DuplexStream> {
         Some(self.known(vm)?.dial(port))

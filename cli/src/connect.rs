@@ -150,7 +150,12 @@ impl Globals {
 
     /// A client of the cell's bucket, which is set up.
     pub(crate) async fn client(&self) -> Result<Client, Failure> {
-        let bucket = self.bucket()?;
+        self.client_in(self.address.as_ref().and_then(|it| it.region.as_ref())).await
+    }
+
+    /// The same for a region by its name, or else the only one.
+    pub(crate) async fn client_in(&self, region: Option<&RegionName>) -> Result<Client, Failure> {
+        let bucket = open(self.region_named(region)?)?;
         Ok(Client { fleet: bucket.fleet().await?, bucket, surroundings: Surroundings::real() })
     }
 

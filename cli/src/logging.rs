@@ -42,7 +42,6 @@ pub(crate) fn say(level: Level, text: impl Display) {
     output::to_standard_error(match JSON_CLOCK.get() {
         Some(clock) => said.json(clock, level, "holdfast"),
         None if level == Level::ERROR => format!("error: {}", said.message),
-        None if level == Level::WARN => format!("warning: {}", said.message),
         None => said.message,
     });
 }

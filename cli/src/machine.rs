@@ -10,7 +10,7 @@ use bucket_layout::{
     Arch, CellName, Cpus, Label, Labels, LocalDisk, MAX_LABELS, Mebibytes, RegionName, Resources,
     TenantName, WorkerName,
 };
-use client::Draft;
+use client::{Draft, Fleet};
 use sandbox::{AccelChoice, Hypervisor};
 use worker_daemon::{Config, QemuSandboxes, Secrets, WorkerError};
 
@@ -244,4 +244,20 @@ fn offered_memory() -> Mebibytes {
         MEMORY_LIMITS.iter().filter_map(|path| fs::read_to_string(path).ok()?.trim().parse().ok());
     let mebibytes = limits.fold(installed, u64::min) >> 20;
     Mebibytes(u32::try_from(mebibytes * OFFERED_MEMORY_PERCENT / 100).unwrap_or(u32::MAX))
+}
+
+/// Refuses a draft whose tasks this machine could not boot.
+pub(crate) async fn check_arch_of(fleet: &Fleet, draft: &Draft) -> Result<(), Failure> {
+    check_arch(fleet.template_of(draft).await?.map_or(draft.image_arch(), |it| it.arch))
+}
+
+pub(crate) fn check_arch(arch: Arch) -> Result<(), Failure> {
+    if arch == Arch::HOST {
+        return Ok(());
+    }
+    Err(Failure::bad_input(format_args!(
+        "the job is for {arch}, and this machine is {}\n\
+         help: run it on an {arch} machine, or `holdfast submit` it to a cell with {arch} workers",
+        Arch::HOST
+    )))
 }

@@ -6,20 +6,23 @@ mod embedded;
 mod failure;
 mod folders;
 mod heap;
+mod help;
 mod import;
 mod job_report;
-mod local;
 mod lodging;
 mod logging;
+mod lone_task;
 mod machine;
 mod monitoring;
 mod nudges;
 mod output;
 mod progress;
+mod replacement;
 mod sandboxes;
 mod signals;
 mod streams;
 mod table;
+mod worker_address;
 
 use std::process::ExitCode;
 
@@ -41,7 +44,7 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    let matches = Arguments::command().get_matches();
+    let matches = help::grouped(Arguments::command()).get_matches();
     let Arguments { flags, command } =
         Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     logging::start(flags.log_format, command.is_daemon());

@@ -35,11 +35,6 @@ pub(crate) fn note(text: impl Display) {
     logging::say(Level::INFO, text);
 }
 
-/// Something that a user may have to mend, though the command goes on.
-pub(crate) fn warning(text: impl Display) {
-    logging::say(Level::WARN, text);
-}
-
 /// That nobody reads it is no reason to stop.
 pub(crate) fn to_standard_error(text: impl Display) {
     let text: String = text.to_string().lines().map(|line| harmless(line) + "\n").collect();

@@ -68,7 +68,7 @@ impl Meter {
         for Finding { problem, remedy, .. } in findings {
             let since = self.obstacles.entry(problem.clone()).or_insert(Some(Instant::now()));
             if since.take_if(|since| since.elapsed() >= self.patience).is_some() {
-                output::warning(format_args!("{problem}\nhelp: {remedy}"));
+                tracing::warn!("{problem}\nhelp: {remedy}");
             }
         }
     }

@@ -30,8 +30,8 @@ impl<W: Write + Send> Export<W> {
     }
 
     /// Without this, no reader takes the file for a whole one.
-    pub fn finish(self) -> io::Result<()> {
-        self.0.into_inner()?.flush()
+    pub fn finish(self) -> io::Result<W> {
+        Ok(self.0.into_inner()?)
     }
 }
 

@@ -38,7 +38,7 @@ pub(super) async fn run(globals: &Globals) -> Outcome {
         print_table(&lines)?;
     }
     for outage in outages.iter().filter(|it| !it.is_new_bucket()) {
-        output::warning(outage);
+        tracing::warn!("{outage}");
     }
     Ok(match fleet.first() {
         Err(_) if !outages.iter().any(Outage::is_new_bucket) => Exit::Unable,

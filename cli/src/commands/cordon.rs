@@ -1,30 +1,29 @@
 //! `holdfast cordon` and `holdfast uncordon`.
 
-use bucket_layout::WorkerName;
 use client::{CellWatcher, WorkerState};
 use serde_json::json;
 
 use crate::connect::Globals;
 use crate::failure::{Exit, Outcome};
 use crate::output;
+use crate::worker_address::Workers;
 
 #[derive(clap::Args)]
 pub(crate) struct Cordon {
-    /// The workers' names
-    #[arg(value_name = "WORKER", required = true)]
-    workers: Vec<WorkerName>,
+    #[command(flatten)]
+    workers: Workers,
 }
 
 impl Cordon {
     pub(super) async fn run(self, globals: &Globals, is_on: bool) -> Outcome {
-        let (client, cell) = (globals.client().await?, &globals.cell);
-        let view = CellWatcher::new(&client, cell).look().await?;
+        let (client, cell, names) = &self.workers.locate(globals).await?;
+        let view = CellWatcher::new(client, cell).look().await?;
         // A cordon outlasts its worker, and can be lifted without it.
-        for name in self.workers.iter().filter(|name| !view.cordons.contains(name)) {
+        for name in names.iter().filter(|name| !view.cordons.contains(name)) {
             view.worker_named(name)?;
         }
-        client.set_cordons(cell, &self.workers, is_on).await?;
-        for name in &self.workers {
+        client.set_cordons(cell, names, is_on).await?;
+        for name in names {
             match is_on {
                 _ if globals.json => output::json(&json!({ "worker": name, "cordoned": is_on })),
                 true => output::line(format_args!(

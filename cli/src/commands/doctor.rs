@@ -15,7 +15,7 @@ use worker_daemon::Launch;
 use crate::connect::{Globals, open};
 use crate::failure::{Exit, Failure, Outcome};
 use crate::folders;
-use crate::local::Local;
+use crate::lone_task::Runner;
 use crate::machine::Machine;
 use crate::output::{self, harmless};
 use crate::streams::{Sink, Streams};
@@ -169,9 +169,9 @@ async fn acceleration(globals: &Globals) -> Result<Found, Failure> {
             |error| Failure::unable(format_args!("template {name} does not boot: {error}"));
         Ok(end.map_err(no_boot)?.accel)
     };
-    let (local, streams) =
-        (Local::open(&client, &Machine::default())?, Streams::new(Sink::Progress));
-    match local.run(launch, Collect::Nothing, streams, accel).await?.as_str() {
+    let (runner, streams) =
+        (Runner::open(&client, &Machine::default())?, Streams::new(Sink::Progress));
+    match runner.run(launch, Collect::Nothing, streams, accel).await?.as_str() {
         "kvm" => Ok((State::Ok, format!("template {name} boots under KVM"))),
         _ => Ok((
             State::Warning,

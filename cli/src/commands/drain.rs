@@ -13,15 +13,15 @@ use tokio::time::{sleep, timeout};
 use crate::connect::Globals;
 use crate::failure::{Exit, Failure, Outcome};
 use crate::output::{self, span};
+use crate::worker_address::Workers;
 
 /// As long as a task may run.
 pub(super) const MAX_DEADLINE: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(clap::Args)]
 pub(crate) struct Drain {
-    /// The workers' names
-    #[arg(value_name = "WORKER", required = true)]
-    workers: Vec<WorkerName>,
+    #[command(flatten)]
+    workers: Workers,
     /// Stop the tasks that still run after this long, and queue them again
     #[arg(long, default_value = "90s", value_parser = deadline, value_name = "DURATION")]
     deadline: Duration,
@@ -32,11 +32,11 @@ pub(crate) struct Drain {
 
 impl Drain {
     pub(super) async fn run(self, globals: &Globals) -> Outcome {
-        let (client, cell) = (globals.client().await?, &globals.cell);
-        let mut watcher = CellWatcher::new(&client, cell);
+        let (client, cell, names) = &self.workers.locate(globals).await?;
+        let mut watcher = CellWatcher::new(client, cell);
         let view = watcher.look().await?;
         let mut leaving = BTreeMap::new();
-        for name in &self.workers {
+        for name in names {
             match view.worker_named(name) {
                 Ok(worker) => _ = leaving.insert(worker.log, (name, is_down(worker))),
                 // A name's claim outlasts its worker.
@@ -68,7 +68,7 @@ impl Drain {
 
         // A worker that dies meanwhile leaves too, once it is declared lost.
         let lost_after = view.head.map_or(Timing::DEFAULT_LOST_AFTER, |it| it.timing.lost_after);
-        let waiting = until_gone(globals, &client, &mut watcher, &mut leaving);
+        let waiting = until_gone(globals, client, &mut watcher, &mut leaving);
         match timeout(self.deadline + 2 * lost_after, waiting).await {
             Ok(gone) => gone,
             Err(_) => Err(still_there(cell, &leaving)),

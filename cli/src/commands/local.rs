@@ -60,7 +60,7 @@ impl Local {
                 _ if is_announced => {}
                 Occupant::Daemons => is_announced = announce(globals, "remote").map(|()| true)?,
                 Occupant::Local => is_announced = announce(globals, "local").map(|()| true)?,
-                Occupant::Command if looks == QUIET_LOOKS => output::warning(TAKEN),
+                Occupant::Command if looks == QUIET_LOOKS => tracing::warn!("{TAKEN}"),
                 Occupant::Command => {}
             }
             tokio::select! {

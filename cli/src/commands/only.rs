@@ -12,8 +12,8 @@ use super::download;
 use super::submit::Submit;
 use crate::connect::Globals;
 use crate::failure::{Exit, Failure, Outcome};
-use crate::local::{self, Local, Namespaces};
-use crate::machine::Machine;
+use crate::lone_task::{Namespaces, Runner};
+use crate::machine::{self, Machine};
 use crate::output;
 use crate::streams::{Sink, Streams};
 
@@ -41,7 +41,7 @@ impl Only {
         machine: &Machine,
     ) -> Outcome {
         machine.check(&draft)?;
-        local::check_draft(fleet, &draft).await?;
+        machine::check_arch_of(fleet, &draft).await?;
         // The pinned images of the job of that name make this a true rerun.
         if matches!(draft.source, Source::Images(_))
             && let Ok(record) = fleet.job(file.name()).await
@@ -55,7 +55,7 @@ impl Only {
         let Region { name: region, client } = &fleet.origin(&mut draft).await?;
         let here = machine.place(region.as_ref(), &globals.cell);
         let mut namespaces = Namespaces::fetch(client, &draft.terms.config, here).await?;
-        let local = Local::open(client, machine)?;
+        let runner = Runner::open(client, machine)?;
         submit.import(fleet, file, &mut draft, None).await?;
         let (task, resources) = draft.first_task()?;
         let template = match &draft.source {
@@ -109,7 +109,7 @@ impl Only {
             Ok(if exit.ending == Ending::Exited(0) { Exit::Done } else { Exit::No })
         };
         tokio::select! {
-            outcome = local.run(launch, collect, streams, conclude) => outcome,
+            outcome = runner.run(launch, collect, streams, conclude) => outcome,
             never = namespaces.keep_following() => match never {},
         }
     }

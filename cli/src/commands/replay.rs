@@ -1,6 +1,6 @@
 //! `holdfast replay`.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -12,6 +12,7 @@ use serde_json::json;
 use crate::connect::Globals;
 use crate::failure::{Exit, Failure, Outcome};
 use crate::output::{self, count};
+use crate::replacement::Replacement;
 
 #[derive(clap::Args)]
 pub(crate) struct Replay {
@@ -58,7 +59,7 @@ impl Replay {
         print(&summary, globals.json).map(|()| Exit::Done)
     }
 
-    fn create(&self, path: &Path) -> Result<File, Failure> {
+    fn create(&self, path: &Path) -> Result<Replacement, Failure> {
         let identity = |path: &Path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
         let trace =
             if self.trace == Path::new("-") { Path::new("/dev/stdin") } else { &self.trace };
@@ -67,7 +68,7 @@ impl Replay {
         } else if path == Path::new("-") {
             Err(io::Error::other("standard output is for the figures"))
         } else {
-            File::create(path)
+            Replacement::of(path)
         };
         file.map_err(|error| {
             Failure::bad_input(format_args!(
@@ -78,12 +79,12 @@ impl Replay {
     }
 }
 
-fn replay_into(file: File, trace: &Trace, setup: &Setup) -> io::Result<Summary> {
+fn replay_into(file: Replacement, trace: &Trace, setup: &Setup) -> io::Result<Summary> {
     let mut file = BufWriter::new(file);
     writeln!(file, "row,at_s,worker")?;
     let record = |Placement { row, at, worker }| writeln!(file, "{row},{at},{worker}");
     let summary = replay::replay(trace, setup, record)?;
-    file.flush().map(|()| summary)
+    file.into_inner()?.commit().map(|()| summary)
 }
 
 fn print(summary: &Summary, as_json: bool) -> Result<(), Failure> {

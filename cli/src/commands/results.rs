@@ -1,7 +1,6 @@
 //! `holdfast results`.
 
 use std::collections::BTreeSet;
-use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 use std::pin::pin;
@@ -17,6 +16,7 @@ use serde::Serialize;
 use super::wait::{Looks, demand_sight};
 use crate::connect::Globals;
 use crate::failure::{Exit, Failure, Outcome};
+use crate::replacement::Replacement;
 use crate::table::{Table, or_dash, shorten};
 use crate::{output, signals};
 
@@ -58,7 +58,7 @@ impl Results {
         let header = ["TASK", "OUTCOME", "EXIT", "TIME", "WORKER", "LAST LINE"];
         let form = match &self.parquet {
             Some(path) => {
-                let export = File::create(path).and_then(Export::to);
+                let export = Replacement::of(path).and_then(Export::to);
                 Form::Parquet(export.map_err(|error| self.unwritable(error))?.into())
             }
             None if globals.json => Form::Json,
@@ -109,7 +109,7 @@ impl Results {
 enum Form {
     Table(Table<6>),
     Json,
-    Parquet(Box<Export<File>>),
+    Parquet(Box<Export<Replacement>>),
 }
 
 struct Printer<'a> {
@@ -196,7 +196,10 @@ impl Printer<'_> {
 
     fn finish(self) -> Outcome {
         if let Form::Parquet(export) = self.form {
-            export.finish().map_err(|error| self.wanted.unwritable(error))?;
+            export
+                .finish()
+                .and_then(Replacement::commit)
+                .map_err(|error| self.wanted.unwritable(error))?;
         }
         Ok(Exit::Done)
     }

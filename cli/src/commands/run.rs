@@ -13,8 +13,8 @@ use super::wait::{Terms, indexed};
 use crate::connect::Globals;
 use crate::embedded::{self, Seat};
 use crate::failure::{Exit, Failure, Outcome};
-use crate::machine::Machine;
-use crate::{folders, local, output, signals};
+use crate::machine::{self, Machine};
+use crate::{folders, output, signals};
 
 /// That a cell has no planner or worker is not worth a warning while its own are starting.
 const START_UP: Duration = Duration::from_secs(3);
@@ -85,7 +85,7 @@ impl Here {
         };
         if embedded.is_some() {
             self.machine.check(&draft)?;
-            local::check_draft(fleet, &draft).await?;
+            machine::check_arch_of(fleet, &draft).await?;
             draft.bounds.cells = sole.iter().map(|(region, cell)| region.address(cell)).collect();
         } else if self.machine.grants_secrets()
             && !is_over
@@ -104,15 +104,7 @@ impl Here {
         // Its packed inputs may be large.
         drop(draft);
         let record = &submission.record;
-        let is_in_seat = |&at: &usize| {
-            let is_open = seen.as_ref().and_then(|it| it.portions.get(at)).is_none_or(is_open);
-            let (site, cell) = (&record.portions[at].site, &record.portions[at].cell);
-            is_open
-                && sole
-                    .as_ref()
-                    .is_some_and(|(region, it)| (region.client.fleet, it) == (site.fleet, cell))
-        };
-        let portion = (0..record.portions.len()).find(is_in_seat);
+        let portion = sole.and_then(|sole| open_portion_in(&sole, record, seen.as_ref()));
         let (seat, portion) = (seat.filter(|_| portion.is_some()), portion.unwrap_or_default());
         let job = &record.job_of(portion);
         if submission.is_new || is_over {
@@ -144,7 +136,7 @@ impl Here {
                 biased;
                 progress = &mut waiting => progress,
                 embedded = seat.take() => {
-                    local::check_arch(job.arch)?;
+                    machine::check_arch(job.arch)?;
                     output::note("running the rest of the job here");
                     embedded?.serve(job.id, until_indexed(fleet, portion, waiting)).await?
                 }
@@ -180,6 +172,18 @@ async fn sole_cell(
         None => Vec::from_iter(fleet.foresee(draft).await?.into_iter().map(Some)),
     };
     Ok(<[_; 1]>::try_from(cells).ok().and_then(|[only]| only))
+}
+
+/// Which of a job's portions is in that cell, unless it has finished.
+fn open_portion_in(
+    (region, cell): &(Region, CellName),
+    record: &JobRecord,
+    seen: Option<&Overview>,
+) -> Option<usize> {
+    record.portions.iter().enumerate().position(|(at, portion)| {
+        (portion.site.fleet, &portion.cell) == (region.client.fleet, cell)
+            && seen.and_then(|it| it.portions.get(at)).is_none_or(is_open)
+    })
 }
 
 fn is_open(portion: &PortionView) -> bool {

@@ -157,7 +157,7 @@ pub(super) async fn submit(globals: &Globals, fleet: &Fleet, draft: &Draft) -> O
         warn_of_outages(fleet, "it gets none of this job");
     }
     for Finding { problem, remedy, .. } in problems {
-        output::warning(format_args!("{problem}\nhelp: {remedy}"));
+        tracing::warn!("{problem}\nhelp: {remedy}");
     }
     Ok(Exit::Done)
 }

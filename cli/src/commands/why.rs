@@ -57,7 +57,7 @@ impl Why {
             for it in &obstacles {
                 // The lines above have said what a stalled backlog lacks.
                 if it.kind != "stalled_backlog" || !is_explained {
-                    output::warning(&it.problem);
+                    tracing::warn!("{}", it.problem);
                 }
                 output::note(format_args!("help: {}", it.remedy));
             }

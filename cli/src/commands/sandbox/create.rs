@@ -111,7 +111,7 @@ impl Create {
 
 async fn withdraw(all: &Sandboxes<'_>, asked: Asked, cause: Option<client::Error>) -> Failure {
     if let Err(error) = all.withdraw(asked).await {
-        output::warning(format_args!("the sandbox may yet start: {error}"));
+        tracing::warn!("the sandbox may yet start: {error}");
     }
     match cause {
         Some(client::Error::TimedOut(text)) => {

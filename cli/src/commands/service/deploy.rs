@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bucket_layout::service::Deployment;
+use bucket_layout::{Followed, keys};
 use client::CellWatcher;
 use client::job_file::ServiceFile;
 use client::services::{Deployed, ServiceView, Services};
@@ -75,11 +76,12 @@ impl Deploy {
             output::note("on trial; that goes on if this is interrupted");
         }
         let mut watcher = CellWatcher::new(services.client, services.cell);
+        let mut directory = Followed::new(keys::services::directory(services.cell));
         let (mut exit, mut said, mut since) = (Exit::Done, BTreeSet::new(), Instant::now());
         loop {
             let cell = watcher.look().await?;
             let views = BTreeMap::from_iter(
-                cell.services(&services.directory().await?)
+                cell.services(&*services.look_again(&mut directory).await?)
                     .into_iter()
                     .map(|it| (it.name.clone(), it)),
             );

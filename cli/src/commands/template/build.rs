@@ -18,7 +18,7 @@ use worker_daemon::{Ending, Launch, RunError};
 use crate::connect::{Globals, warn_of_outages};
 use crate::failure::{Exit, Failure};
 use crate::import::{self, KernelChoice};
-use crate::local::Local;
+use crate::lone_task::Runner;
 use crate::machine::Machine;
 use crate::streams::{Sink, Streams};
 use crate::{folders, output};
@@ -76,9 +76,9 @@ impl Build {
         let fleet = globals.founding_fleet().await?;
         let client = fleet.first()?.client;
         let mut template = self.base(&client, source).await?;
-        let mut local = None;
+        let mut runner = None;
         for line in &self.run {
-            let layer = self.step(&client, &mut local, &template, line).await?;
+            let layer = self.step(&client, &mut runner, &template, line).await?;
             template.layers.push(layer);
         }
         template.warm = self.warm.filter(|line| !line.trim().is_empty());
@@ -150,7 +150,7 @@ impl Build {
     async fn step(
         &self,
         client: &Client,
-        local: &mut Option<Local>,
+        runner: &mut Option<Runner>,
         base: &Template,
         line: &str,
     ) -> Result<Part, Failure> {
@@ -166,9 +166,9 @@ impl Build {
         let run = async || {
             output::note(format_args!("running: {line}"));
             let machine = Machine::with_accel(self.accel);
-            let local = match local {
-                Some(local) => local,
-                None => local.insert(Local::open(client, &machine)?),
+            let runner = match runner {
+                Some(runner) => runner,
+                None => runner.insert(Runner::open(client, &machine)?),
             };
             let task = Task {
                 entrypoint: Some(["/bin/sh", "-c", line].map(str::to_owned).into()),
@@ -188,7 +188,7 @@ impl Build {
                 inputs: None,
                 config: Default::default(),
             };
-            local.run(launch, Collect::Changes, Streams::new(Sink::Progress), pack_changes).await
+            runner.run(launch, Collect::Changes, Streams::new(Sink::Progress), pack_changes).await
         };
         client.store_part(Digest::of_parts(parts), run).await
     }

@@ -24,7 +24,8 @@ fn a_job_waits_for_a_worker_that_suits_it_and_says_why() {
     ];
     fleet.await_workers(4);
     fleet.run("cordon rigth").exits(2).says("did you mean `right`?");
-    fleet.run("cordon right").exits(0);
+    fleet.run("cordon right other/left").exits(2).says("both cell default and cell other");
+    fleet.run("cordon default/right").exits(0);
     let settings = "count = 3\nmemory = '160MiB'\ndisk = '2GiB'\nrequires = { gpu = 'a100' }";
     fleet.job_with("job", GATE, settings);
     fleet.run("submit job.toml").exits(0);

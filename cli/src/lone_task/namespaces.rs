@@ -15,11 +15,11 @@ use tokio::time::sleep;
 use crate::failure::Failure;
 
 pub(crate) struct Namespaces {
-    followed: Vec<Followed>,
+    followed: Vec<Subscription>,
     place: Scope,
 }
 
-struct Followed {
+struct Subscription {
     namespace: Namespace,
     held: Option<(Edition, Content)>,
     file: watch::Sender<Option<LiveFile>>,
@@ -35,7 +35,7 @@ impl Namespaces {
         for name in names {
             let Client { bucket, surroundings, .. } = client.clone();
             let namespace = Namespace { bucket, name: name.clone(), surroundings };
-            let mut one = Followed { namespace, held: None, file: watch::Sender::new(None) };
+            let mut one = Subscription { namespace, held: None, file: watch::Sender::new(None) };
             one.poll().await?;
             one.show(&place);
             followed.push(one);
@@ -45,7 +45,7 @@ impl Namespaces {
 
     pub(crate) fn files(&self) -> LiveFiles {
         let file =
-            |it: &Followed| (worker_daemon::file_name(&it.namespace.name), it.file.subscribe());
+            |it: &Subscription| (worker_daemon::file_name(&it.namespace.name), it.file.subscribe());
         self.followed.iter().map(file).collect()
     }
 
@@ -61,7 +61,7 @@ impl Namespaces {
     }
 }
 
-impl Followed {
+impl Subscription {
     async fn poll(&mut self) -> Result<(), Failure> {
         let Namespace { bucket, name, .. } = &self.namespace;
         let Some(edition) = self.namespace.head().await?.map(|head| head.stable()) else {

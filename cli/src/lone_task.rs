@@ -6,8 +6,8 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bucket_layout::{Arch, SandboxId};
-use client::{Client, Draft, Fleet};
+use bucket_layout::SandboxId;
+use client::Client;
 use sandbox::{Collect, MAX_OUTPUT_BYTES};
 use tempfile::TempDir;
 use tokio::time::timeout;
@@ -16,37 +16,21 @@ use worker_daemon::{Exit, Launch, QemuSandboxes, RunError, Sandboxes};
 
 use crate::failure::Failure;
 use crate::folders;
-use crate::machine::{Machine, Vms};
+use crate::machine::{Machine, Vms, check_arch};
 use crate::streams::Streams;
 pub(crate) use namespaces::Namespaces;
 
 /// Between two looks at what the task has printed.
 const PRINT_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Refuses a draft whose tasks this machine could not boot.
-pub(crate) async fn check_draft(fleet: &Fleet, draft: &Draft) -> Result<(), Failure> {
-    check_arch(fleet.template_of(draft).await?.map_or(draft.image_arch(), |it| it.arch))
-}
-
-pub(crate) fn check_arch(arch: Arch) -> Result<(), Failure> {
-    if arch == Arch::HOST {
-        return Ok(());
-    }
-    Err(Failure::bad_input(format_args!(
-        "the job is for {arch}, and this machine is {}\n\
-         help: run it on an {arch} machine, or `holdfast submit` it to a cell with {arch} workers",
-        Arch::HOST
-    )))
-}
-
 /// Its VMs and all their files go with it.
-pub(crate) struct Local {
+pub(crate) struct Runner {
     client: Client,
     sandboxes: Arc<QemuSandboxes>,
     _folder: TempDir,
 }
 
-impl Local {
+impl Runner {
     pub(crate) fn open(client: &Client, machine: &Machine) -> Result<Self, Failure> {
         let folder = folders::scratch()?;
         let sandboxes =

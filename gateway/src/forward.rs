@@ -67,7 +67,11 @@ async fn forward(
             |it: &&Arc<Worker>| it.is_up() && !declined.iter().any(|other| Arc::ptr_eq(it, other));
         let candidates = Vec::from_iter(routes.order(service).iter().filter(is_candidate));
         let Some(passage) = Passage::choose(service, deployment, &candidates) else { break };
-        let (answer, link, is_cold) = match passage.send(&head, &mut content).await {
+        let sent = passage.send(&head, &mut content).await;
+        if matches!(sent, Err(Mishap::Unsent | Mishap::Lost)) {
+            passage.worker.doubt();
+        }
+        let (answer, link, is_cold) = match sent {
             Ok(sent) => sent,
             Err(Mishap::Unsent | Mishap::Declined(Decline::Expired)) => continue,
             Err(Mishap::Lost)

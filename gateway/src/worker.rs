@@ -2,6 +2,7 @@
 //!
 //! A worker that refuses a connection is down at once. One whose machine has gone says nothing, so a
 //! worker that keeps requests waiting is pinged. Only a ping brings one that is down back.
+//! One that is killed loses its links one by one, so after the first the others are in doubt.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -51,6 +52,8 @@ pub(crate) struct Worker {
     surroundings: Surroundings,
     links: Spares,
     is_down: AtomicBool,
+    /// A link has broken since its last ping.
+    is_in_doubt: AtomicBool,
     /// Since the last pulse.
     has_spoken: AtomicBool,
     /// Each request that waits for its answer holds one.
@@ -64,7 +67,7 @@ impl Worker {
         door: &Door,
         (fleet, credentials, surroundings): Pass,
     ) -> Arc<Self> {
-        let (links, is_down, has_spoken, waiting) = Default::default();
+        let (links, is_down, is_in_doubt, has_spoken, waiting) = Default::default();
         let (name, door, credentials, surroundings) =
             (name.clone(), door.clone(), credentials.clone(), surroundings.clone());
         let this = Arc::new(Self {
@@ -75,6 +78,7 @@ impl Worker {
             surroundings,
             links,
             is_down,
+            is_in_doubt,
             has_spoken,
             waiting,
         });
@@ -88,10 +92,19 @@ impl Worker {
 
     /// A link that is ready for a request. If there is none to be had, the worker is down.
     pub(crate) async fn link(&self) -> Option<Sender> {
+        if self.is_in_doubt.load(Relaxed) {
+            let link = self.ping().await.inspect_err(|cause| self.note_down(cause)).ok()?;
+            return Some(link);
+        }
         match self.links.take(LINK_IDLE) {
             Some(link) => Some(link),
             None => self.open().await.inspect_err(|cause| self.note_down(cause)).ok(),
         }
+    }
+
+    /// No further request is sent until it has answered a ping.
+    pub(crate) fn doubt(&self) {
+        self.is_in_doubt.store(true, Relaxed);
     }
 
     pub(crate) fn keep(&self, link: Sender) {
@@ -131,11 +144,13 @@ impl Worker {
     }
 
     /// On a link of its own, since any other may have outlived its token or its worker.
-    async fn ping(&self) -> Result<(), Refusal> {
+    async fn ping(&self) -> Result<Sender, Refusal> {
         let ping = async {
             let mut link = self.open().await?;
             let reply = Self::ask(&mut link, Ask::Ping).await;
-            reply.map(|_| self.keep(link)).ok_or_else(|| Refusal::interrupted("it was closed"))
+            reply.ok_or_else(|| Refusal::interrupted("it was closed"))?;
+            self.is_in_doubt.store(false, Relaxed);
+            Ok(link)
         };
         timeout(PING_WITHIN, ping).await.unwrap_or_else(|_| Err(Refusal::interrupted("no answer")))
     }
@@ -154,7 +169,10 @@ async fn keep_watch(worker: Weak<Worker>) {
             !this.has_spoken.swap(false, Relaxed) && Arc::strong_count(&this.waiting) > 1;
         if std::mem::take(&mut is_new) || is_silent || !this.is_up() {
             failures = match this.ping().await {
-                Ok(()) => 0,
+                Ok(link) => {
+                    this.keep(link);
+                    0
+                }
                 Err(cause) => {
                     this.note_down(&cause);
                     // One that only refuses new links may yet finish what it has.

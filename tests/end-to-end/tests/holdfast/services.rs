@@ -89,7 +89,8 @@ fn no_request_fails_across_recycling_a_deployment_and_an_outage_and_a_dead_worke
     drop(workers.remove(usize::from(first == "b")));
     assert_ne!(gateway.await_version("shop", "2"), first);
     await_recycling(&gateway);
-    assert!(load.failures() <= Load::CONNECTIONS);
+    let failures = load.failures();
+    assert!(failures <= Load::CONNECTIONS, "{failures} failed");
 }
 
 #[test]

@@ -7,10 +7,11 @@
 //! cargo run -p holdfast-end-to-end --example make_fixture tests/end-to-end/fixtures/v2
 //! ```
 
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-use holdfast_end_to_end::{Fleet, GATE, copy_folder, eventually};
+use holdfast_end_to_end::{Fleet, GATE, Process, copy_folder, eventually};
 use serde_json::{Map, Value};
 
 /// Not UTF-8, so that its exact bytes are stored beside the row.
@@ -21,7 +22,10 @@ fn main() -> io::Result<()> {
     fs::create_dir_all(fixture.parent().expect("name the folder to make"))?;
     fs::create_dir(&fixture)?;
 
-    let fleet = Fleet::on_folder();
+    // A template records its source, which must not be a path of this machine.
+    let mut fleet = Fleet::without_template("bucket", Vec::new());
+    symlink(rig::busybox_root(), fleet.path("busybox"))?;
+    fleet.run("template build busybox --from ./busybox").exits(0);
     let (planner, worker) = (fleet.start("planner"), fleet.worker("a", 1));
     fleet.job("finished", 2, &format!("{PRINT}; exit {{{{index}}}}"));
     fleet.run("submit finished.toml").exits(0);
@@ -41,8 +45,13 @@ fn main() -> io::Result<()> {
     fleet.run("submit requested.toml").exits(0);
 
     store_configuration(&fleet, &fixture);
+    store_what_stays(&mut fleet, &fixture);
 
-    copy_folder(&fleet.path("bucket"), &fixture.join("bucket"), &["blobs/parts", ".staging"]);
+    copy_folder(
+        &fleet.path("bucket"),
+        &fixture.join("bucket"),
+        &["blobs/parts", "checkpoints", ".staging"],
+    );
     let commands = [
         "jobs",
         "results finished",
@@ -51,6 +60,9 @@ fn main() -> io::Result<()> {
         "results unfinished",
         "usage --by job",
         "events",
+        "sandbox list --cell kept",
+        "pool list --cell kept",
+        "service list",
         "config history app",
         "config diff app 0",
         "config get app --region eu --revision 3",
@@ -85,6 +97,24 @@ fn store_configuration(fleet: &Fleet, fixture: &Path) {
     fleet.run("config drift app --wait 1m").exits(0);
     agent.stop();
     copy_folder(&fleet.path("n"), &fixture.join("n"), &[]);
+}
+
+/// A cell with a hibernated sandbox, a service and a pool, and its worker's and its gateway's state.
+fn store_what_stays(fleet: &mut Fleet, fixture: &Path) {
+    fleet.set("HOLDFAST_CELL", "kept");
+    let (planner, workers) = fleet.cell(&["k"], 2);
+    let id = fleet.create("--name box --env A=b")["id"].take();
+    let checkpoint = format!("checkpoint-{}", id.as_str().expect("have an id"));
+    fleet.run("sandbox hibernate box").exits(0);
+    fleet.deploy("shop", "1", "");
+    let gateway = fleet.gateway("g", "");
+    gateway.await_version("shop", "1");
+    fleet.run("pool set busybox --size 1 --memory 128MiB").exits(0);
+    workers.into_iter().chain([gateway.process, planner]).for_each(Process::stop);
+    for records in ["k/records", "g/records"] {
+        copy_folder(&fleet.path(records), &fixture.join(records), &["reserve", &checkpoint]);
+    }
+    fleet.unset("HOLDFAST_CELL");
 }
 
 fn store_answers(fleet: &Fleet, commands: &[&str], file: &Path) -> io::Result<()> {

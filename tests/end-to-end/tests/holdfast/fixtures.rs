@@ -87,3 +87,23 @@ fn an_agent_restores_its_file_from_a_stored_state_folder() {
         assert_eq!(fleet.read("n.json"), "{\n  \"pool\": \"green\"\n}\n");
     });
 }
+
+#[test]
+fn a_stored_sandbox_and_service_outlast_the_daemons_that_start_on_them() {
+    each_version(|fleet| {
+        let gateway = fleet.gateway("g", "--cell kept --bucket away");
+        assert_eq!(
+            ["shop", "other"].map(|it| gateway.send(it, "/", "").status() == 404),
+            [false, true]
+        );
+
+        let planner = fleet.start("planner --cell kept");
+        let worker =
+            fleet.start("worker --name k --state-dir k --cell kept --cpus 2 --memory 2GiB");
+        eventually("the worker", || fleet.status("--cell kept")["workers"][0]["state"] == "live");
+        assert_eq!(fleet.sandbox("box")["state"], "hibernated");
+        assert!(!worker.log().contains("ignoring the state folder's file"));
+        fleet.run("sandbox destroy box").exits(0);
+        assert!(!planner.log().contains("nothing published"));
+    });
+}

@@ -9,12 +9,14 @@ use rig::Minio;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Process, Proxy, Ran, eventually, vms};
+use crate::{Process, Proxy, Ran, eventually, snapshot, vms};
 
 /// A bucket with the template `busybox`. Dropping it kills every VM that it started.
 pub struct Fleet {
     /// Its server, if it is not a folder.
     pub minio: Option<Minio>,
+    /// Whether its workers are spared their first boot.
+    pub shares_a_snapshot: bool,
     env: BTreeMap<String, String>,
     folder: TempDir,
 }
@@ -43,8 +45,12 @@ impl Fleet {
     /// Of a bucket that nothing has touched.
     pub fn without_template(bucket: &str, env: Vec<(String, String)>) -> Self {
         let env = env.into_iter().collect();
-        let mut fleet =
-            Self { minio: None, env, folder: tempfile::tempdir().expect("create a folder") };
+        let mut fleet = Self {
+            minio: None,
+            shares_a_snapshot: true,
+            env,
+            folder: tempfile::tempdir().expect("create a folder"),
+        };
         for (name, value) in vms::install_witness(fleet.folder.path()) {
             fleet.set(name, &value);
         }
@@ -124,6 +130,13 @@ impl Fleet {
 
     /// Starts `holdfast`, with further arguments that may hold spaces.
     pub fn start_with(&self, arguments: &str, more: &[&str]) -> Process {
+        let mut words = arguments.split_whitespace();
+        if self.shares_a_snapshot
+            && words.next() == Some("worker")
+            && let Some(state_dir) = words.skip_while(|&word| word != "--state-dir").nth(1)
+        {
+            snapshot::put_into(&self.path(state_dir));
+        }
         let mut command = self.command(arguments);
         command.args(more);
         Process::spawn(command, self.folder.path())

@@ -6,6 +6,7 @@ mod process;
 mod proxy;
 mod sandboxes;
 mod services;
+mod snapshot;
 mod terminal;
 mod vms;
 
@@ -23,12 +24,14 @@ pub use vms::{GATE, testify};
 /// Far above anything that a test waits for, even on a machine that is busy emulating.
 const DEADLINE: Duration = Duration::from_secs(180);
 
-/// Waits for a condition that takes a process or so to check.
+/// Waits for a condition that takes a process or so to check, and so checks it ever less often.
 #[track_caller]
 pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let mut rest = Duration::from_millis(100);
     rig::wait_until(what, DEADLINE, || {
         condition() || {
-            std::thread::sleep(Duration::from_millis(200));
+            std::thread::sleep(rest);
+            rest = (rest * 3 / 2).min(Duration::from_secs(1));
             false
         }
     });

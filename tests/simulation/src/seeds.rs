@@ -255,8 +255,11 @@ fn simulate(seed: u64) -> Digest {
     setup(seed, &mut dice).run(async |cell| story(cell, dice).await)
 }
 
-/// Runs the seeds on every core, and names each that fails.
-pub(crate) fn try_each(unless_named: Range<u64>, simulate: fn(u64) -> Digest) {
+/// Runs seeds on every core, and names each that fails: those in `SEEDS`, or else all of `usual`
+/// in CI and the first fifth anywhere else.
+pub(crate) fn try_each(usual: Range<u64>, simulate: fn(u64) -> Digest) {
+    let is_ci = env::var("CI").is_ok_and(|it| it == "true");
+    let unless_named = if is_ci { usual } else { 0..usual.end / 5 };
     let seeds = env::var("SEEDS").map_or(unless_named, |text| {
         let (first, end) = text.split_once("..").expect("SEEDS is like 0..10000");
         first.parse().unwrap()..end.parse().unwrap()

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use holdfast_end_to_end::{Fleet, GATE, Process, Ran, copy_folder, eventually, files_below};
 use serde_json::Value;
@@ -18,12 +19,20 @@ struct Analyst<'a> {
 }
 
 impl Analyst<'_> {
-    fn run(&self, arguments: &str) -> Ran {
-        let bucket = self.fleet.minio.as_ref().map_or("bucket".to_owned(), |it| it.url());
+    fn bucket(&self) -> String {
+        self.fleet.minio.as_ref().map_or("bucket".to_owned(), |it| it.url())
+    }
+
+    fn python(&self) -> Command {
         let mut command = self.fleet.command_of(&self.python, "");
-        command.arg(repository("examples/analysis/holdfast_reports.py")).arg(bucket);
         // The SDK would otherwise ask the cloud's metadata address for its region.
-        Ran::of(command.args(arguments.split(' ')).env("AWS_EC2_METADATA_DISABLED", "true"))
+        command.env("AWS_EC2_METADATA_DISABLED", "true");
+        command
+    }
+
+    fn run(&self, arguments: &str) -> Ran {
+        let script = repository("examples/analysis/holdfast_reports.py");
+        Ran::of(self.python().arg(script).arg(self.bucket()).args(arguments.split(' ')))
     }
 
     #[track_caller]
@@ -35,7 +44,7 @@ impl Analyst<'_> {
 
     /// Demands that pyarrow and Holdfast say the same, and returns every table's rows.
     #[track_caller]
-    fn agrees(&self) -> [Vec<Value>; 6] {
+    fn agrees(&self) -> Vec<Vec<String>> {
         let mut usage = self.fleet.run("usage --json --by tenant,job,cell,day").exits(0).json();
         for row in &mut usage {
             assert_eq!(row.as_object_mut().unwrap().remove("complete"), Some(true.into()));
@@ -49,7 +58,23 @@ impl Analyst<'_> {
         for name in RESULT_COLUMNS.split(',') {
             assert_eq!(column(&read, name), column(&results, name), "{name}");
         }
-        ["results", "attempts", "events", "usage", "capacity", "demand"].map(|it| self.read(it))
+        self.read_every_table()
+    }
+
+    /// In one process, since pyarrow is slow to import.
+    fn read_every_table(&self) -> Vec<Vec<String>> {
+        let script = "import json, sys; from holdfast_reports import LAYOUTS, Reports\n\
+            for table in LAYOUTS:\n  rows = Reports.open(sys.argv[1]).read(table).to_pylist()\n  \
+            print(json.dumps(sorted(map(repr, rows))))";
+        let mut command = self.python();
+        command.env("PYTHONPATH", repository("examples/analysis")).args([
+            "-Bc",
+            script,
+            &self.bucket(),
+        ]);
+        let tables = Ran::of(&mut command).exits(0).json();
+        assert_eq!(tables.len(), 6);
+        serde_json::from_value(tables.into()).unwrap()
     }
 }
 

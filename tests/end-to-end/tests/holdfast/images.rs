@@ -57,7 +57,8 @@ fn images_from_a_registry_run_as_they_would_under_docker() {
 #[test]
 fn twenty_images_on_one_base_pass_through_a_small_cache_with_one_boot_a_worker() {
     const OWN_BYTES: u64 = 4 << 20;
-    let fleet = Fleet::without_template("bucket", Vec::new());
+    let mut fleet = Fleet::without_template("bucket", Vec::new());
+    fleet.shares_a_snapshot = false;
     for number in 0..20 {
         let own = Layer::new()
             .file("name", number.to_string())

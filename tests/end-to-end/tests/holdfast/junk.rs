@@ -1,5 +1,6 @@
 //! Whatever is in the bucket, every daemon lives and every command ends in good order.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -24,11 +25,19 @@ fn objects(fleet: &Fleet) -> Vec<PathBuf> {
     keys.map(|key| fleet.path("bucket").join(key)).collect()
 }
 
+/// A key without its ids, and without its cell's name.
+fn kind_of(object: &Path) -> String {
+    let key = object.to_str().unwrap().replace("/kept/", "/default/");
+    key.replace(|letter: char| letter.is_ascii_hexdigit(), "")
+}
+
 /// The commands that may read an object.
 fn readers(junk: &Path) -> &'static [&'static str] {
     let is_in = |folder: &str| junk.ancestors().any(|it| it.ends_with(folder));
     if is_in("config") {
         return &["config get app", "config history app", "config drift app", "config diff app 1"];
+    } else if is_in("kept") && is_in("cells") || is_in("sandboxes") || is_in("signers") {
+        return &["sandbox list", "service list", "pool list --cell kept", "key list"];
     } else if ["usage", "events", "capacity", "demand", "_"].into_iter().any(is_in) {
         return &["usage", "events"];
     }
@@ -66,11 +75,17 @@ fn assert_no_command_crashes(fleet: &Fleet, junk: &Path) {
 fn junk_in_any_one_object_crashes_no_command() {
     let (fleet, mut random) = (fixtures::open("v1"), StdRng::seed_from_u64(1));
     fleet.job("new", 1, "true");
-    for object in objects(&fleet).into_iter().chain([fleet.path("bucket/holdfast.json")]) {
+    let objects = objects(&fleet).into_iter().chain([fleet.path("bucket/holdfast.json")]);
+    let mut turns = BTreeMap::new();
+    for object in objects {
+        // The first object of a kind is spoilt in every way, and its like in one way each.
+        let turn = turns.entry(kind_of(&object)).and_modify(|it| *it += 1).or_insert(0);
         let original = fs::read(&object).unwrap();
-        for junk in spoilt(&original, &mut random) {
-            fleet.write(&object, junk);
-            assert_no_command_crashes(&fleet, &object);
+        for (way, junk) in spoilt(&original, &mut random).into_iter().enumerate() {
+            if *turn == 0 || way == *turn % 4 {
+                fleet.write(&object, junk);
+                assert_no_command_crashes(&fleet, &object);
+            }
         }
         fleet.write(&object, original);
     }

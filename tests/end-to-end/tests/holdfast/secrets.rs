@@ -1,10 +1,11 @@
 //! A secret reaches its task, and nothing that is stored.
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
 
 use holdfast_end_to_end::{Fleet, GATE, files_below};
+use rustix::fs::{SeekFrom, seek};
 
 use crate::column;
 use crate::duckdb::DuckDb;
@@ -16,14 +17,23 @@ const CONTROL: &str = "control-77aa";
 
 const ZSTD_MAGIC: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
 
+/// A guest's disks are vast, and nearly empty.
+fn without_holes(path: &Path) -> io::Result<Vec<u8>> {
+    let (file, mut bytes, mut end) = (File::open(path)?, Vec::new(), 0);
+    while let Ok(start) = seek(&file, SeekFrom::Data(end)) {
+        end = seek(&file, SeekFrom::Hole(start))?;
+        seek(&file, SeekFrom::Start(start))?;
+        (&file).take(end - start).read_to_end(&mut bytes)?;
+    }
+    Ok(bytes)
+}
+
 /// The files that hold `text`: plainly, or in a zstd frame, as task lists and Parquet pages are.
 pub(crate) fn holders(folder: &Path, text: &str) -> Vec<String> {
     let holds = |bytes: &[u8]| memchr::memmem::find(bytes, text.as_bytes()).is_some();
     let is_holder = |file: &Path| {
-        let (path, mut bytes) = (folder.join(file), Vec::new());
-        if path.is_file() {
-            File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)).ok();
-        }
+        let path = folder.join(file);
+        let bytes = path.is_file().then(|| without_holes(&path).ok()).flatten().unwrap_or_default();
         let unpack = |at: usize| {
             let mut plain = Vec::new();
             _ = zstd::Decoder::new(&bytes[at..]).unwrap().single_frame().read_to_end(&mut plain);

@@ -58,6 +58,7 @@ fn a_reader_never_sees_a_torn_or_older_file_during_a_thousand_edits() {
             assert!(both("first")[0] >= latest[0] && both("first")[1] >= latest[1]);
             changes += u32::from(both("first")[0] > latest[0]);
             latest = both("first");
+            thread::yield_now();
         }
         changes
     };

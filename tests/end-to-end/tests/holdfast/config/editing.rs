@@ -1,8 +1,11 @@
 //! Edits, their checks and their history.
 
+use std::time::Duration;
 use std::{fs, thread};
 
 use holdfast_end_to_end::{Fleet, eventually, files_below};
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
 use serde_json::json;
 
 use super::{ask, on_folder};
@@ -116,20 +119,27 @@ fn a_stale_edit_shows_what_changed() {
 }
 
 fn twenty_processes_lose_no_edit(fleet: &Fleet) {
-    let add_one = || loop {
-        let read = ask(fleet, "get app n --json");
-        let (next, revision) = (read["value"].as_u64().unwrap() + 1, &read["revision"]);
-        let edit = fleet.run(&format!("config set app n {next} --if-revision {revision}"));
-        if edit.code == Some(0) {
-            break;
+    let add_one = |dice: &mut StdRng| {
+        for losses in 1.. {
+            let read = ask(fleet, "get app n --json");
+            let (next, revision) = (read["value"].as_u64().unwrap() + 1, &read["revision"]);
+            let edit = fleet.run(&format!("config set app n {next} --if-revision {revision}"));
+            if edit.code == Some(0) {
+                break;
+            }
+            edit.exits(1);
+            // As a script would. Otherwise each edit costs twenty tries.
+            thread::sleep(Duration::from_millis(dice.random_range(0..2_000 * losses.min(5))));
         }
-        edit.exits(1);
     };
     let twenty = |work: &(dyn Fn(u32) + Sync)| {
         thread::scope(|scope| (0..20).for_each(|at| drop(scope.spawn(move || work(at)))));
     };
     fleet.run("config set app n 0").exits(0);
-    twenty(&|_| (0..10).for_each(|_| add_one()));
+    twenty(&|at| {
+        let mut dice = StdRng::seed_from_u64(at.into());
+        (0..10).for_each(|_| add_one(&mut dice));
+    });
     assert_eq!(ask(fleet, "get app n"), 200);
     assert_eq!(fleet.run("config history app --json").exits(0).json().len(), 201);
 

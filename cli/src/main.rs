@@ -60,10 +60,15 @@ mod tests {
     use clap::CommandFactory;
 
     #[test]
-    fn the_reference_names_every_command_and_flag() {
+    fn every_command_and_flag_has_help_and_is_in_the_reference() {
         fn check(command: &clap::Command, path: &str) {
             const REFERENCE: &str = include_str!("../../docs/commands.md");
             assert!(REFERENCE.contains(path), "{path}");
+            assert!(command.get_about().is_some(), "{path}");
+            for argument in command.get_arguments() {
+                let help = argument.get_help().map(ToString::to_string).unwrap_or_default();
+                assert!(!help.is_empty() && !help.starts_with('['), "{path} {}", argument.get_id());
+            }
             for flag in command.get_arguments().filter_map(clap::Arg::get_long) {
                 assert!(REFERENCE.contains(&format!("--{flag}")), "{path} --{flag}");
             }

@@ -17,6 +17,7 @@ pub(crate) enum Key {
     /// Have workers refuse every token of a key
     Revoke {
         /// As `holdfast key list` shows it
+        #[arg(value_name = "KEY")]
         id: KeyId,
     },
 }

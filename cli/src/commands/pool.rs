@@ -18,7 +18,7 @@ pub(crate) enum Pool {
         /// What its VMs boot
         template: TemplateName,
         /// How many VMs; 0 removes the pool
-        #[arg(long, value_parser = clap::value_parser!(u32).range(..=i64::from(MAX_POOL_SIZE)))]
+        #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(..=i64::from(MAX_POOL_SIZE)))]
         size: u32,
         #[command(flatten)]
         shape: Shape,

@@ -21,7 +21,7 @@ use crate::sandboxes;
 #[derive(clap::Args)]
 pub(crate) struct Sandbox {
     /// How long to wait for a sandbox to start, stop or move [default: 5m]
-    #[arg(long, global = true, value_parser = deadline, value_name = "DURATION")]
+    #[arg(long, global = true, display_order = 100, value_parser = deadline, value_name = "DURATION")]
     wait: Option<Duration>,
     #[command(subcommand)]
     command: Command,

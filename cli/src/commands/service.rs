@@ -20,14 +20,14 @@ pub(crate) enum Service {
     List,
     /// Show one, with its deployments and workers
     Show {
-        /// Which
+        /// The service's name
         name: ServiceName,
     },
     /// Print the end of what one's instances have printed
     Logs(logs::Logs),
     /// Go back to an earlier deployment, with no trial
     Rollback {
-        /// Of which service
+        /// The service's name
         name: ServiceName,
         /// Its number [default: the last before the current one that has served]
         #[arg(long, value_name = "NUMBER")]
@@ -35,7 +35,7 @@ pub(crate) enum Service {
     },
     /// Stop serving some, and free their names and hosts
     Remove {
-        /// Which
+        /// The services' names
         #[arg(required = true, value_name = "NAME")]
         names: Vec<ServiceName>,
     },

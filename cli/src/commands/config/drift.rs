@@ -17,6 +17,7 @@ use crate::table::{Table, or_dash};
 
 #[derive(clap::Args)]
 pub(crate) struct Drift {
+    /// The namespace's name
     #[arg(value_name = "NS")]
     namespace: NamespaceName,
     /// Only this region's nodes; --cell picks a cell's
@@ -122,8 +123,10 @@ fn remarks(report: &NodeReport, surroundings: &Surroundings) -> String {
 
 #[derive(clap::Args)]
 pub(crate) struct Forget {
+    /// The namespace's name
     #[arg(value_name = "NS")]
     namespace: NamespaceName,
+    /// As `drift` names them
     #[arg(value_name = "NODE", required_unless_present = "silent")]
     nodes: Vec<NodeName>,
     /// Every node that has fallen silent

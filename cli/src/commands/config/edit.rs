@@ -17,8 +17,10 @@ use crate::output;
 
 #[derive(clap::Args)]
 pub(crate) struct Set {
+    /// The namespace's name
     #[arg(value_name = "NS")]
     namespace: NamespaceName,
+    /// The key to set
     key: String,
     /// JSON; anything else is a string
     #[arg(allow_negative_numbers = true, required_unless_present = "file")]
@@ -34,8 +36,10 @@ pub(crate) struct Set {
 
 #[derive(clap::Args)]
 pub(crate) struct Unset {
+    /// The namespace's name
     #[arg(value_name = "NS")]
     namespace: NamespaceName,
+    /// The keys to remove
     #[arg(required = true, value_name = "KEY")]
     keys: Vec<String>,
     /// Remove this region's overrides; --cell removes a cell's
@@ -50,6 +54,7 @@ pub(crate) struct Unset {
 
 #[derive(clap::Args)]
 pub(crate) struct Apply {
+    /// The namespace's name
     #[arg(value_name = "NS")]
     namespace: NamespaceName,
     /// Keys that it lacks are removed; - is standard input
@@ -65,6 +70,7 @@ pub(crate) struct Apply {
 
 #[derive(clap::Args)]
 pub(crate) struct Schema {
+    /// The namespace's name
     #[arg(value_name = "NS")]
     namespace: NamespaceName,
     /// The new schema; without it, the present one is printed
@@ -78,6 +84,7 @@ pub(crate) struct Schema {
 
 #[derive(clap::Args)]
 pub(crate) struct Rollback {
+    /// The namespace's name
     #[arg(value_name = "NS")]
     namespace: NamespaceName,
     /// The revision whose values and overrides come back

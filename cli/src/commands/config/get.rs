@@ -19,8 +19,10 @@ use crate::table::{Table, or_dash};
 
 #[derive(clap::Args)]
 pub(crate) struct Get {
+    /// The namespace's name
     #[arg(value_name = "NS")]
     namespace: NamespaceName,
+    /// Only this key's value
     key: Option<String>,
     /// As a node in this region has them; --cell adds its cell
     #[arg(long)]
@@ -108,6 +110,7 @@ pub(super) fn raw_values(values: &Values) -> BTreeMap<&String, Raw<'_>> {
 
 #[derive(clap::Args)]
 pub(crate) struct Show {
+    /// The namespace's name
     #[arg(value_name = "NS")]
     namespace: NamespaceName,
     /// Only this key

@@ -16,6 +16,7 @@ use crate::table::{Table, or_dash};
 
 #[derive(clap::Args)]
 pub(crate) struct History {
+    /// The namespace's name
     #[arg(value_name = "NS")]
     namespace: NamespaceName,
     /// Only the latest so many
@@ -49,11 +50,12 @@ impl History {
 
 #[derive(clap::Args)]
 pub(crate) struct Diff {
+    /// The namespace's name
     #[arg(value_name = "NS")]
     namespace: NamespaceName,
     /// A revision, or 0 for nothing [default: the one before the latest]
     from: Option<u64>,
-    /// [default: the latest]
+    /// Another revision [default: the latest]
     to: Option<u64>,
 }
 

@@ -35,7 +35,7 @@ const SOURCE: &str = "source";
 
 #[derive(clap::Args)]
 pub(crate) struct Mirror {
-    /// [default: all of them]
+    /// The namespaces to copy [default: all of them]
     #[arg(value_name = "NS")]
     namespaces: Vec<NamespaceName>,
     /// Without a fleet file: a bucket to copy --bucket to; may be repeated

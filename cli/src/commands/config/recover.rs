@@ -8,6 +8,7 @@ use crate::failure::{Exit, Failure, Outcome};
 
 #[derive(clap::Args)]
 pub(crate) struct Recover {
+    /// The namespace's name
     #[arg(value_name = "NS")]
     namespace: NamespaceName,
     /// Make a mirror the source, since the source is gone for good

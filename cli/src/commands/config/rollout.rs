@@ -13,6 +13,7 @@ use crate::failure::{Exit, Failure, Outcome};
 
 #[derive(clap::Args)]
 pub(crate) struct Promote {
+    /// The namespace's name
     #[arg(value_name = "NS")]
     namespace: NamespaceName,
     /// Only add this cell, or grow to this share of the nodes
@@ -30,6 +31,7 @@ pub(crate) struct Promote {
 
 #[derive(clap::Args)]
 pub(crate) struct Abort {
+    /// The namespace's name
     #[arg(value_name = "NS")]
     namespace: NamespaceName,
     #[command(flatten)]

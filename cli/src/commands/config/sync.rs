@@ -19,6 +19,7 @@ use crate::signals;
 
 #[derive(clap::Args)]
 pub(crate) struct Sync {
+    /// The namespace's name
     #[arg(value_name = "NS")]
     namespace: NamespaceName,
     /// The JSON file to keep, best on shared memory

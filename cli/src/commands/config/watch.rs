@@ -17,6 +17,7 @@ use crate::{output, signals};
 
 #[derive(clap::Args)]
 pub(crate) struct Watch {
+    /// The namespace's name
     #[arg(value_name = "NS")]
     namespace: NamespaceName,
     /// Go on after this revision; 0 gives them all [default: begin with the latest]

@@ -51,10 +51,10 @@ pub(super) struct Create {
 /// What a pool's VM must share with a sandbox, besides its template.
 #[derive(clap::Args)]
 pub(crate) struct Shape {
-    /// Its CPUs [default: 1]
+    /// A sandbox's CPUs [default: 1]
     #[arg(long)]
     cpus: Option<Cpus>,
-    /// Its memory [default: 1GiB]
+    /// A sandbox's memory [default: 1GiB]
     #[arg(long, value_name = "SIZE")]
     memory: Option<Mebibytes>,
     /// How much it may write [default: 10GiB]

@@ -12,7 +12,7 @@ use crate::output::{self, harmless};
 
 #[derive(clap::Args)]
 pub(crate) struct Logs {
-    /// Of which service
+    /// The service's name
     name: ServiceName,
     /// Go on printing what comes
     #[arg(long, short)]

@@ -144,7 +144,7 @@ impl<'a> Follower<'a> {
     }
 
     /// One failure holds up nothing else.
-    async fn poll(&mut self) -> Result<(), String> {
+    pub(crate) async fn poll(&mut self) -> Result<(), String> {
         let (config, is_first) = (&self.gateway.config, self.fleet.is_none());
         let fleet = match self.fleet {
             Some(fleet) => fleet,

@@ -20,15 +20,20 @@ mod worker;
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use bucket_layout::{Bucket, CellName, Disk, Surroundings, Vital};
 use tokio::net::TcpListener;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::follow::Follower;
 use crate::listen::Porter;
 use crate::routes::Routes;
+
+/// How long a new gateway waits for its routes, before it answers that it has none.
+const FIRST_LOOK: Duration = Duration::from_secs(5);
 
 /// All that a gateway is given.
 pub struct Config {
@@ -87,6 +92,10 @@ pub async fn run(
             connections,
         });
     };
+    // Connections wait meanwhile. One with routes on its disk serves at once.
+    if !gateway.routes.load().is_known {
+        stop.run_until_cancelled(timeout(FIRST_LOOK, follower.poll())).await;
+    }
     tokio::select! {
         () = porter.serve(&gateway, listener, stop) => Ok(()),
         never = follower.keep_following() => match never {},

@@ -94,6 +94,16 @@ fn no_request_fails_across_recycling_a_deployment_and_an_outage_and_a_dead_worke
 }
 
 #[test]
+fn a_new_gateway_serves_its_very_first_request() {
+    let fleet = Fleet::on_folder();
+    let _cell = fleet.cell(&["a"], 1);
+    fleet.deploy("shop", "1", "");
+    for name in ["g", "h", "i", "j"] {
+        assert!(fleet.gateway(name, "").ask("shop", "/", "").starts_with("1 "));
+    }
+}
+
+#[test]
 fn a_service_goes_to_zero_and_comes_back_from_its_snapshot_with_nothing_of_its_last_instance() {
     let fleet = Fleet::on_folder();
     let (_cell, gateway) = (fleet.cell(&["a"], 4), fleet.gateway("g", "--metrics-listen 0"));

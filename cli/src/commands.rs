@@ -47,6 +47,8 @@ mod why;
 mod worker;
 mod workers;
 
+use futures::future::LocalBoxFuture;
+
 use crate::connect::Globals;
 use crate::failure::{Failure, Outcome};
 use crate::{heap, monitoring};
@@ -180,63 +182,70 @@ impl Command {
             _ => {}
         }
         let runtime = tokio::runtime::Runtime::new().map_err(Failure::unable)?;
-        let outcome = runtime.block_on(monitoring::with_pulse(Box::pin(self.dispatch(globals))));
+        let outcome = runtime.block_on(monitoring::with_pulse(self.dispatch(globals)));
         // A request that hangs in a thread must not hold up the exit.
         runtime.shutdown_background();
         outcome
     }
 
-    async fn dispatch(self, globals: &Globals) -> Outcome {
+    fn dispatch(self, globals: &Globals) -> LocalBoxFuture<'_, Outcome> {
         match self {
-            Self::Relay(command) => command.run(),
-            Self::Completions(command) => command.run(),
-            Self::Manual(command) => command.run(),
-            Self::Autoscale(command) => command.run(globals).await,
-            Self::Format(command) => command.run(globals).await,
-            Self::Replay(command) => command.run(globals),
-            Self::Run(command) => command.run(globals).await,
-            Self::Submit(command) => command.run(globals).await,
-            Self::Wait(command) => command.run(globals).await,
-            Self::Results(command) => command.run(globals).await,
-            Self::Logs(command) => command.run(globals).await,
-            Self::Cancel(command) => command.run(globals).await,
-            Self::Download(command) => command.run(globals).await,
-            Self::Retry(command) => command.run(globals).await,
-            Self::Pause(command) => command.run(globals, true).await,
-            Self::Resume(command) => command.run(globals, false).await,
-            Self::Remove(command) => command.run(globals).await,
-            Self::Sandbox(command) => command.run(globals).await,
-            Self::Service(command) => command.run(globals).await,
-            Self::Gateway(command) => command.run(globals).await,
-            Self::Pool(command) => command.run(globals).await,
-            Self::Token(command) => command.run(globals).await,
-            Self::Key(command) => command.run(globals).await,
-            Self::Tenant(command) => command.run(globals).await,
-            Self::Config(command) => command.run(globals).await,
-            Self::Move(command) => command.run(globals).await,
-            Self::Dashboard(command) => command.run(globals).await,
-            Self::Usage(command) => command.run(globals).await,
-            Self::Events(command) => command.run(globals).await,
-            Self::Views => views::run(globals).await,
-            Self::Compact(command) => command.run(globals).await,
-            Self::Retention(command) => command.run(globals).await,
-            Self::Cells => cells::run(globals).await,
-            Self::Jobs => jobs::run(globals).await,
-            Self::Status(command) => command.run(globals).await,
-            Self::Why(command) => command.run(globals).await,
-            Self::Template(command) => command.run(globals).await,
-            Self::Planner(command) => command.run(globals).await,
-            Self::Worker(command) => command.run(globals).await,
-            Self::Local(command) => command.run(globals).await,
-            Self::Workers => workers::run(globals).await,
-            Self::Cordon(command) => command.run(globals, true).await,
-            Self::Uncordon(command) => command.run(globals, false).await,
-            Self::Drain(command) => command.run(globals).await,
-            Self::Doctor => doctor::run(globals).await,
-            Self::Health => health::run(globals).await,
-            Self::Metrics(command) => command.run(globals).await,
-            Self::Cell(command) => command.run(globals).await,
-            Self::Brake(command) => command.run(globals).await,
+            Self::Relay(command) => boxed(move || async move { command.run() }),
+            Self::Completions(command) => boxed(move || async move { command.run() }),
+            Self::Manual(command) => boxed(move || async move { command.run() }),
+            Self::Autoscale(command) => boxed(move || command.run(globals)),
+            Self::Format(command) => boxed(move || command.run(globals)),
+            Self::Replay(command) => boxed(move || async move { command.run(globals) }),
+            Self::Run(command) => boxed(move || command.run(globals)),
+            Self::Submit(command) => boxed(move || command.run(globals)),
+            Self::Wait(command) => boxed(move || command.run(globals)),
+            Self::Results(command) => boxed(move || command.run(globals)),
+            Self::Logs(command) => boxed(move || command.run(globals)),
+            Self::Cancel(command) => boxed(move || command.run(globals)),
+            Self::Download(command) => boxed(move || command.run(globals)),
+            Self::Retry(command) => boxed(move || command.run(globals)),
+            Self::Pause(command) => boxed(move || command.run(globals, true)),
+            Self::Resume(command) => boxed(move || command.run(globals, false)),
+            Self::Remove(command) => boxed(move || command.run(globals)),
+            Self::Sandbox(command) => boxed(move || command.run(globals)),
+            Self::Service(command) => boxed(move || command.run(globals)),
+            Self::Gateway(command) => boxed(move || command.run(globals)),
+            Self::Pool(command) => boxed(move || command.run(globals)),
+            Self::Token(command) => boxed(move || command.run(globals)),
+            Self::Key(command) => boxed(move || command.run(globals)),
+            Self::Tenant(command) => boxed(move || command.run(globals)),
+            Self::Config(command) => boxed(move || command.run(globals)),
+            Self::Move(command) => boxed(move || command.run(globals)),
+            Self::Dashboard(command) => boxed(move || command.run(globals)),
+            Self::Usage(command) => boxed(move || command.run(globals)),
+            Self::Events(command) => boxed(move || command.run(globals)),
+            Self::Views => boxed(move || views::run(globals)),
+            Self::Compact(command) => boxed(move || command.run(globals)),
+            Self::Retention(command) => boxed(move || command.run(globals)),
+            Self::Cells => boxed(move || cells::run(globals)),
+            Self::Jobs => boxed(move || jobs::run(globals)),
+            Self::Status(command) => boxed(move || command.run(globals)),
+            Self::Why(command) => boxed(move || command.run(globals)),
+            Self::Template(command) => boxed(move || command.run(globals)),
+            Self::Planner(command) => boxed(move || command.run(globals)),
+            Self::Worker(command) => boxed(move || command.run(globals)),
+            Self::Local(command) => boxed(move || command.run(globals)),
+            Self::Workers => boxed(move || workers::run(globals)),
+            Self::Cordon(command) => boxed(move || command.run(globals, true)),
+            Self::Uncordon(command) => boxed(move || command.run(globals, false)),
+            Self::Drain(command) => boxed(move || command.run(globals)),
+            Self::Doctor => boxed(move || doctor::run(globals)),
+            Self::Health => boxed(move || health::run(globals)),
+            Self::Metrics(command) => boxed(move || command.run(globals)),
+            Self::Cell(command) => boxed(move || command.run(globals)),
+            Self::Brake(command) => boxed(move || command.run(globals)),
         }
     }
+}
+
+/// Some futures are large. Made apart, only the one that runs takes up stack.
+fn boxed<'a, F: Future<Output = Outcome> + 'a>(
+    make: impl FnOnce() -> F,
+) -> LocalBoxFuture<'a, Outcome> {
+    Box::pin(make())
 }

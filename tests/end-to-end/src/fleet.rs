@@ -130,12 +130,8 @@ impl Fleet {
 
     /// Starts `holdfast`, with further arguments that may hold spaces.
     pub fn start_with(&self, arguments: &str, more: &[&str]) -> Process {
-        let mut words = arguments.split_whitespace();
-        if self.shares_a_snapshot
-            && words.next() == Some("worker")
-            && let Some(state_dir) = words.skip_while(|&word| word != "--state-dir").nth(1)
-        {
-            snapshot::put_into(&self.path(state_dir));
+        if self.shares_a_snapshot {
+            snapshot::offer(self, arguments);
         }
         let mut command = self.command(arguments);
         command.args(more);

@@ -61,6 +61,7 @@ impl Supervised {
 #[test]
 fn two_hundred_tasks_run_once_each_through_random_kills_and_an_outage() {
     let Some((duckdb, fleet)) = DuckDb::find().zip(Fleet::on_minio()) else { return };
+    fleet.build_template("busybox", &["--warm", "true"]).exits(0);
     let mut cell = Supervised::start(fleet);
     cell.fleet.job("storm", 200, "sleep 1; echo {{index}}");
     cell.fleet.run("submit storm.toml").exits(0);

@@ -143,6 +143,17 @@ impl Globals {
         Ok(self.is_default_bucket() && self.is_missing_folder()?)
     }
 
+    /// For a command that needs something to be there. Otherwise a new user would hear of a lost disk.
+    pub(crate) fn demand_use(&self) -> Result<(), Failure> {
+        if !self.is_new_user()? {
+            return Ok(());
+        }
+        Err(Failure::unable(
+            "there is nothing here yet\n\
+             help: begin with `holdfast template build`, or name a fleet's bucket with --bucket",
+        ))
+    }
+
     /// The cell's bucket. Sends no request, and creates nothing.
     pub(crate) fn bucket(&self) -> Result<Bucket, Failure> {
         Ok(open(self.region()?)?)
@@ -155,6 +166,7 @@ impl Globals {
 
     /// The same for a region by its name, or else the only one.
     pub(crate) async fn client_in(&self, region: Option<&RegionName>) -> Result<Client, Failure> {
+        self.demand_use()?;
         let bucket = open(self.region_named(region)?)?;
         Ok(Client { fleet: bucket.fleet().await?, bucket, surroundings: Surroundings::real() })
     }
@@ -169,8 +181,14 @@ impl Globals {
         if self.has_fleet_file() && self.address.is_none() {
             return self.every_cell().await;
         }
+        self.demand_use()?;
         let fleet = self.connect(std::slice::from_ref(self.region()?)).await?;
         let region = fleet.first()?;
+        if self.is_cell_typed
+            && region.client.bucket.cells().await.is_ok_and(|all| !all.contains(&self.cell))
+        {
+            tracing::warn!("{}", no_such_cell(&self.cell).into_text());
+        }
         Ok((fleet, vec![(region, self.cell.clone())]))
     }
 
@@ -195,6 +213,7 @@ impl Globals {
 
     /// Every region, of which at least one answers.
     pub(crate) async fn fleet(&self) -> Result<Fleet, Failure> {
+        self.demand_use()?;
         let fleet = self.any_fleet().await?;
         fleet.first()?;
         Ok(fleet)
@@ -207,6 +226,7 @@ impl Globals {
 
     /// As [`Self::fleet`], for a command to which `--cell` is no way to a bucket.
     pub(crate) async fn whole_fleet(&self) -> Result<Fleet, Failure> {
+        self.demand_use()?;
         let fleet = fleet_of(self.regions()?).await?;
         fleet.first()?;
         Ok(fleet)

@@ -175,11 +175,20 @@ impl Machine {
                 "the job requires the label {label}, which this machine lacks\n\
                  help: pass `--label {label}` to run it here all the same"
             ),
-            Misfit::TooSmall | Misfit::Cache | Misfit::Arch(_) => format!(
-                "a task needs {size}, and this machine offers {}\n\
-                 help: ask for less in the job file, or offer more with --cpus, --memory and --disk",
-                offer.largest()
-            ),
+            Misfit::TooSmall | Misfit::Cache | Misfit::Arch(_) => {
+                let room = offer.largest();
+                let key = if size.cpus > room.cpus {
+                    "cpus"
+                } else if size.memory > room.memory {
+                    "memory"
+                } else {
+                    "disk"
+                };
+                format!(
+                    "a task needs {size}, and this machine offers {room}\n\
+                     help: lower `{key}` in the job file, or offer more with --{key}"
+                )
+            }
         }))
     }
 

@@ -16,7 +16,13 @@ pub(crate) struct Replacement {
 
 impl Replacement {
     pub(crate) fn of(path: &Path) -> io::Result<Self> {
-        let old = fs::metadata(path).ok();
+        if path == Path::new("-") {
+            return Err(io::Error::other("this needs a file's name"));
+        }
+        let old = match fs::metadata(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            old => Some(old?),
+        };
         if old.as_ref().is_some_and(|it| !it.is_file()) {
             return Ok(Self { file: File::create(path)?, rename: None });
         }

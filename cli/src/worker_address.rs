@@ -5,7 +5,7 @@ use std::str::FromStr;
 use bucket_layout::{CellAddress, CellName, InvalidName, WorkerName};
 use client::Client;
 
-use crate::connect::Globals;
+use crate::connect::{Globals, no_such_cell};
 use crate::failure::Failure;
 
 #[derive(clap::Args)]
@@ -45,10 +45,14 @@ impl Workers {
             cells.chain(globals.is_cell_typed.then_some(&given)).find(|it| *it != cell)
         {
             return Err(Failure::bad_input(format_args!(
-                "that names both cell {cell} and cell {other}\nhelp: run it once for each cell"
+                "the workers are named in both cell {cell} and cell {other}\nhelp: name those of one cell, and give no other --cell"
             )));
         }
         let client = globals.client_in(cell.region.as_ref()).await?;
+        if *cell != CellName::default().into() && !client.bucket.cells().await?.contains(&cell.cell)
+        {
+            return Err(no_such_cell(cell));
+        }
         Ok((client, cell.cell.clone(), self.workers.iter().map(|it| it.name.clone()).collect()))
     }
 }

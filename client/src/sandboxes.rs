@@ -161,7 +161,7 @@ impl From<Refusal> for Error {
             }
             Why::Waiting => {
                 return Self::TimedOut(format!(
-                    "{message}\nhelp: what was asked for stands; see `holdfast sandbox show`"
+                    "{message}\nhelp: what was asked for stands; `holdfast sandbox list` says why it waits"
                 ));
             }
             Why::Lost => {

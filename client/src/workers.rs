@@ -76,8 +76,7 @@ impl CellView {
         let workers = self.workers();
         workers.iter().copied().find(|worker| worker.name == name).ok_or_else(|| {
             let names: Vec<_> = workers.iter().map(|worker| worker.name.to_string()).collect();
-            let help =
-                suggest(name.as_str(), &names, "`holdfast workers` lists them; check --cell");
+            let help = suggest(name.as_str(), &names, "`holdfast workers` lists them");
             Error::Input(format!("no worker `{name}` in cell {}\nhelp: {help}", self.name))
         })
     }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use guest_agent::protocol::{Collect, Event, Request, Setting, Start, Stream};
+use guest_agent::protocol::{Collect, Event, Request, Setting, Start};
 use tokio::time::timeout;
 
 use crate::handshake::{await_quiet, queue_behind_identity};
@@ -44,8 +44,8 @@ impl Prestart {
         await_quiet(vm, input_bytes).await?;
         queue_behind_identity(vm, Request::Prestart(self.start.clone()))?;
 
-        let mut stderr = Vec::new();
-        let ending = match timeout(DEADLINE, until_waiting(vm, &mut stderr)).await {
+        let mut printed = Vec::new();
+        let ending = match timeout(DEADLINE, until_waiting(vm, &mut printed)).await {
             Ok(ending) => ending?,
             Err(_) => Some(Ending::TimedOut),
         };
@@ -53,20 +53,20 @@ impl Prestart {
         Err(RunError::Warm(format!(
             "the command ended before it waited for input: {}\n\
              help: with `prestart`, it must read standard input before it uses `files`, or ends",
-            account(&ending, &stderr)
+            account(&ending, &printed)
         )))
     }
 }
 
-/// Returns the command's ending, if that comes first. `stderr` gets the end of that stream.
-async fn until_waiting(vm: &mut Vm, stderr: &mut Vec<u8>) -> Result<Option<Ending>, RunError> {
+/// Returns the command's ending, if that comes first. `printed` gets the end of its output.
+async fn until_waiting(vm: &mut Vm, printed: &mut Vec<u8>) -> Result<Option<Ending>, RunError> {
     loop {
         match vm.next().await {
             Sign::Said(Event::Waiting) => return Ok(None),
             Sign::Said(Event::Ended(summary)) => return Ok(Some(summary.ending.into())),
-            Sign::Said(Event::Output { stream: Stream::Stderr, data, .. }) => {
-                stderr.extend(data);
-                stderr.drain(..stderr.len().saturating_sub(QUOTED_BYTES));
+            Sign::Said(Event::Output { data, .. }) => {
+                printed.extend(data);
+                printed.drain(..printed.len().saturating_sub(QUOTED_BYTES));
             }
             Sign::Said(_) => {}
             Sign::Halted => return Ok(Some(Ending::NotRunnable("its guest stopped".into()))),

@@ -65,8 +65,6 @@ impl Replay {
             if self.trace == Path::new("-") { Path::new("/dev/stdin") } else { &self.trace };
         let file = if path.is_file() && identity(path) == identity(trace) {
             Err(io::Error::other("it is the trace itself"))
-        } else if path == Path::new("-") {
-            Err(io::Error::other("standard output is for the figures"))
         } else {
             Replacement::of(path)
         };

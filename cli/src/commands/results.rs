@@ -58,7 +58,13 @@ impl Results {
         let header = ["TASK", "OUTCOME", "EXIT", "TIME", "WORKER", "LAST LINE"];
         let form = match &self.parquet {
             Some(path) => {
-                let export = Replacement::of(path).and_then(Export::to);
+                let file = Replacement::of(path).map_err(|error| {
+                    Failure::bad_input(format_args!(
+                        "cannot write {}: {error}\nhelp: give --parquet another path",
+                        path.display()
+                    ))
+                })?;
+                let export = Export::to(file);
                 Form::Parquet(export.map_err(|error| self.unwritable(error))?.into())
             }
             None if globals.json => Form::Json,
@@ -100,7 +106,7 @@ impl Results {
 
     fn unwritable(&self, error: io::Error) -> Failure {
         Failure::unable(format_args!(
-            "cannot write {}: {error}\nhelp: check the path, and the space on its disk",
+            "cannot write {}: {error}\nhelp: check the space on its disk",
             self.parquet.clone().unwrap_or_default().display()
         ))
     }

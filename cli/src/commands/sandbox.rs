@@ -85,6 +85,9 @@ struct One {
 
 impl Sandbox {
     pub(super) async fn run(self, globals: &Globals) -> Outcome {
+        if !matches!(self.command, Command::List) {
+            globals.demand_use()?;
+        }
         let all = &sandboxes::open(globals, self.wait.unwrap_or(sandboxes::PATIENCE))?;
         let changed = match self.command {
             Command::Create(command) => return command.run(globals, all).await,

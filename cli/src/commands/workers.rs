@@ -45,7 +45,9 @@ pub(super) async fn run(globals: &Globals) -> Outcome {
     if reports.is_empty() {
         let place =
             if let [(_, cell)] = &cells[..] { format!("cell {cell}") } else { "the fleet".into() };
-        output::note(format_args!("{place} has no workers; start one with `holdfast worker`"));
+        output::note(format_args!(
+            "{place} has no workers; start one with `holdfast worker --name NAME --state-dir DIR`"
+        ));
     } else if globals.json {
         reports.iter().try_for_each(output::json)?;
     } else {

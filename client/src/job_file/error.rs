@@ -97,7 +97,7 @@ pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
 
 /// Help for an unknown `word`: the nearest of `known`, then the list of them.
 pub(crate) fn suggest(word: &str, kind: &str, known: &[&str]) -> String {
-    const MAX_LISTED: usize = 25;
+    const MAX_LISTED: usize = 40;
     let mut listed: Vec<_> =
         known.iter().take(MAX_LISTED).map(|name| clip(name, MAX_QUOTED_CHARS)).collect();
     if known.len() > MAX_LISTED {

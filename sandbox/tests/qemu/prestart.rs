@@ -73,9 +73,12 @@ async fn it_ends_as_any_command_does() {
 
 #[tokio::test]
 async fn one_that_ends_before_it_waits_is_an_error_with_its_last_words() {
-    let command = Command { prestart: Some("job".into()), ..shell("cat /task/file") };
+    let command = Command { prestart: Some("job".into()), ..shell("echo looking; cat /task/file") };
     let Err(RunError::Warm(text)) = Host::shared().run_on(&busybox(), command).await else {
         panic!("it ran");
     };
-    assert!(text.contains("before it waited") && text.contains("/task/file"), "{text}");
+    assert!(
+        ["before it waited", "looking", "/task/file"].iter().all(|it| text.contains(it)),
+        "{text}"
+    );
 }

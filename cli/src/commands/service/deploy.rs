@@ -73,7 +73,7 @@ impl Deploy {
         mut open: Vec<Deployed>,
     ) -> Outcome {
         if !self.no_wait && open.iter().any(|it| it.is_new) {
-            output::note("on trial; that goes on if this is interrupted");
+            output::note("the new code is on trial, which goes on if this command is interrupted");
         }
         let mut watcher = CellWatcher::new(services.client, services.cell);
         let mut directory = Followed::new(keys::services::directory(services.cell));

@@ -76,6 +76,26 @@ fn only_commands_that_may_set_a_bucket_up_do() {
 }
 
 #[test]
+fn a_new_user_is_told_where_to_begin() {
+    let mut fleet = Fleet::without_template("bucket", Vec::new());
+    fleet.unset("HOLDFAST_BUCKET");
+    fleet.set("XDG_DATA_HOME", &fleet.path("data").display().to_string());
+    for command in
+        ["status", "workers", "health", "wait job", "sandbox create --template t", "drain a"]
+    {
+        fleet.run(command).exits(4).says("begin with `holdfast template build`");
+    }
+    for command in ["jobs", "cells", "sandbox list", "service list", "config list", "usage"] {
+        fleet.run(command).exits(0);
+    }
+    assert!(!fleet.path("data/holdfast/bucket").exists());
+
+    fleet.run("config set app key value").exits(0);
+    fleet.run("cordon defualt/a").exits(2).says("no cell `defualt`");
+    fleet.run("workers --cell defualt").says("no cell `defualt`");
+}
+
+#[test]
 fn wrong_credentials_and_an_unreachable_bucket_name_the_setting() {
     let Some(mut fleet) = Fleet::on_minio() else { return };
     fleet.job("job", 1, "true");

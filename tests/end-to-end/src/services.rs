@@ -1,6 +1,8 @@
 //! A fleet's services, and its gateways.
 
 use std::net::SocketAddr;
+use std::thread;
+use std::time::Duration;
 
 use reqwest::blocking::{Client, RequestBuilder, Response};
 use serde_json::Value;
@@ -45,6 +47,7 @@ impl Fleet {
 
     /// Starts a gateway with a state folder of its name.
     pub fn gateway(&self, name: &str, flags: &str) -> Gateway {
+        let client = Client::builder().no_proxy().timeout(DEADLINE).build().expect("a client");
         let process =
             self.start(&format!("gateway --listen 0 --show-workers --state-dir {name} {flags}"));
         let find = || {
@@ -58,8 +61,14 @@ impl Fleet {
                     .ok()
             })
         };
-        eventually("the gateway to listen", || find().is_some());
-        let client = Client::builder().no_proxy().timeout(DEADLINE).build().expect("a client");
+        // At once, as a load balancer would.
+        let listens = |_| {
+            find().is_some() || {
+                thread::sleep(Duration::from_millis(1));
+                false
+            }
+        };
+        rig::wait_until("the gateway to listen", DEADLINE, || (0..1000).any(listens));
         Gateway { address: find().expect("it was there"), process, client }
     }
 }

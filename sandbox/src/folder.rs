@@ -31,6 +31,9 @@ const START: &str = "start.json";
 const RESULT: &str = "result.json";
 const COUNT: &str = "count.json";
 
+/// The origin, and one for each stream.
+const FILES_AT_FIRST: usize = 1 + Stream::BOTH.len();
+
 /// `NAME_MAX`: an id names a folder.
 const MAX_ID_BYTES: usize = 255;
 
@@ -95,6 +98,12 @@ impl Folder {
         fs::rename(staging.path(), &self.0)?;
         let _ = staging.keep();
         Ok(())
+    }
+
+    /// Whether it holds just what [`Self::create`] put there, since this host last booted.
+    pub(crate) fn is_untouched(&self) -> bool {
+        fs::read_dir(&self.0).is_ok_and(|files| files.count() == FILES_AT_FIRST)
+            && matches!(self.progress(), Ok(Progress::Unstarted))
     }
 
     pub(crate) fn outputs(&self) -> PerStream<PathBuf> {

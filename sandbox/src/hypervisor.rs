@@ -91,6 +91,12 @@ impl Hypervisor {
         self.launcher.accel(machine).await
     }
 
+    /// Makes a new `id` known ahead of its [`Self::run`]. One that is unknown to [`Self::adopt`]
+    /// counts as lost, since a power cut can take every trace of a command that started.
+    pub fn announce(&self, id: &str) -> io::Result<()> {
+        self.folder(id)?.create(&self.scratch)
+    }
+
     /// Runs `command` in a fresh VM until it ends, or `stop` is cancelled.
     ///
     /// `id` is any file name. Repeating a call is safe: if a command may have started under that
@@ -105,13 +111,15 @@ impl Hypervisor {
         let folder = self.folder(id).map_err(RunError::host("create a sandbox"))?;
         let _owner = self.owners.take(id).await;
         let failed = || RunError::host(format!("create {}", folder.path().display()));
-        if folder.path().exists() {
+        if folder.path().exists() && !folder.is_untouched() {
             match lifecycle::adopt(&folder, command.live.clone(), &stop).await {
                 Err(RunError::Host(_)) => self.release(id).await.map_err(failed())?,
                 result => return result,
             }
         }
-        folder.create(&self.scratch).map_err(failed())?;
+        if !folder.path().exists() {
+            folder.create(&self.scratch).map_err(failed())?;
+        }
         // Boxed, so that the caller's own future stays small.
         Box::pin(lifecycle::run(&folder, &self.launcher, machine, command, &stop)).await
     }

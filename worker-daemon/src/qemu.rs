@@ -110,6 +110,10 @@ impl Sandboxes for QemuSandboxes {
         fs::remove_file(self.parts.path(blob))
     }
 
+    fn announce(&self, id: SandboxId) {
+        let _ = self.hypervisor.announce(&id.to_string());
+    }
+
     async fn run(
         &self,
         id: SandboxId,

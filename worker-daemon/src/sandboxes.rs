@@ -29,6 +29,10 @@ pub trait Sandboxes: Send + Sync {
     /// Removes a part from this host.
     fn evict(&self, blob: Blob) -> io::Result<()>;
 
+    /// Makes a sandbox known, so that [`Self::adopt`] can tell that its task never started. A
+    /// failure is left for [`Self::run`] to meet again and report.
+    fn announce(&self, id: SandboxId);
+
     /// Runs a task in a fresh VM until it ends or is stopped. Dropping the future leaves it running.
     async fn run(
         &self,
@@ -48,7 +52,8 @@ pub trait Sandboxes: Send + Sync {
         None
     }
 
-    /// Takes over a sandbox. [`RunError::Host`] means that its task never started.
+    /// Takes over a sandbox. [`RunError::Host`] means that its task never started; one that this
+    /// host does not know is lost.
     async fn adopt(
         &self,
         id: SandboxId,

@@ -102,6 +102,19 @@ async fn a_crash_that_nobody_saw_is_still_a_crash() {
 }
 
 #[tokio::test]
+async fn an_announced_sandbox_has_not_started_and_an_unknown_one_is_lost() {
+    let (host, [left, run]) = (Host::shared(), [new_id(), new_id()]);
+    assert!(matches!(host.adopt(&left).await, Err(RunError::Lost(_))));
+
+    host.hypervisor.announce(&left).unwrap();
+    assert!(matches!(host.adopt(&left).await, Err(RunError::Host(_))));
+
+    host.hypervisor.announce(&run).unwrap();
+    let exit = host.run_as(&run, &busybox(), shell("exit 7")).await.unwrap();
+    assert_eq!(exit.ending, Ending::Exited(7));
+}
+
+#[tokio::test]
 async fn a_result_stays_until_it_is_released() {
     let (host, id) = (Host::shared(), new_id());
     let exit = host.run_as(&id, &busybox(), shell("hostname")).await.unwrap();

@@ -39,6 +39,8 @@ impl Sandboxes for Vms {
         Ok(())
     }
 
+    fn announce(&self, _: SandboxId) {}
+
     async fn run(
         &self,
         _: SandboxId,

@@ -66,6 +66,7 @@ impl Cell {
     async fn finishes_cleanly(&self, job: &Job, limit: Duration) {
         let rows = self.finish(job, limit).await;
         assert_eq!([count(&rows, Outcome::Succeeded), self.starts()], [rows.len(); 2]);
+        assert!(rows.iter().all(|row| row.attempt == 1), "promise 3: an attempt was spent");
     }
 }
 

@@ -96,7 +96,9 @@ impl Reconciler<'_> {
             task_index: task.index,
             reason,
         };
-        state.begin(id, running)?;
+        // In this order, a crash between the two leaves an orphan, and not a task that looks lost.
+        worker.sandboxes.announce(id);
+        state.begin(id, running).inspect_err(|_| self.release(id))?;
         self.supply.note_use(job, &template);
         state.warm().note_use(&job.templates, &job.terms.tenant, &template);
         let (terms, inputs) = (job.terms.clone(), job.inputs.clone());

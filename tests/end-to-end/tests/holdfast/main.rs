@@ -68,10 +68,11 @@ fn assert_each_ran_once(fleet: &holdfast_end_to_end::Fleet, job: &str, count: u3
         column(&rows, "task"),
         (0..count).map(|index| index.to_string()).collect::<Vec<_>>()
     );
-    assert!(
-        rows.iter().all(|row| row["outcome"] == "succeeded" && row["attempt"] == 1),
-        "{rows:#?}"
-    );
+    if let Some(row) = rows.iter().find(|row| row["outcome"] != "succeeded" || row["attempt"] != 1)
+    {
+        let attempts = fleet.run(&format!("results {job} --all-attempts --failed --json")).stdout;
+        panic!("{row:#}\nwhat did not succeed:\n{}", String::from_utf8_lossy(&attempts));
+    }
     assert_eq!(fleet.starts(job), (0..count).collect::<Vec<_>>());
     rows
 }

@@ -65,7 +65,7 @@ pub(crate) struct Host {
     pub(super) snapshots: BTreeSet<Digest>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct Vm {
     resources: Resources,
     parts: BTreeSet<Blob>,
@@ -154,12 +154,10 @@ impl Vms {
 
     async fn end_of(&self, id: SandboxId, stop: CancellationToken) -> Result<Exit, RunError> {
         let vm = self.host.lock().unwrap().vms.get(&id).cloned();
-        let Some(Vm {
-            start: Some((began, started_at)),
-            end: Some((mut at, mut ending)),
-            vanished,
-            ..
-        }) = vm
+        let vm = vm.ok_or(RunError::Lost("this host has no record of it".into()))?;
+        let Vm {
+            start: Some((began, started_at)), end: Some((mut at, mut ending)), vanished, ..
+        } = vm
         else {
             return Err(RunError::Host("it never started".into()));
         };
@@ -235,6 +233,10 @@ impl worker_daemon::Sandboxes for Vms {
         [Tail { offset: 0, bytes }, Tail::default()]
     }
 
+    fn announce(&self, id: SandboxId) {
+        self.host.lock().unwrap().vms.insert(id, Vm::default());
+    }
+
     async fn run(
         &self,
         id: SandboxId,
@@ -245,14 +247,7 @@ impl worker_daemon::Sandboxes for Vms {
         let log = self.life.node.world.lock().referee.log_of(&self.life.node.name);
         let vanished = CancellationToken::new();
         let (resources, parts) = (launch.resources, launch.parts().map(|part| part.blob).collect());
-        let vm = Vm {
-            resources,
-            parts,
-            start: None,
-            end: None,
-            vanished: vanished.clone(),
-            is_known_over: false,
-        };
+        let vm = Vm { resources, parts, vanished: vanished.clone(), ..Vm::default() };
         assert!(vm.parts.is_subset(&self.host.lock().unwrap().parts), "a VM lacks its files");
         let configured = launch.config.values().filter(|file| file.borrow().is_some());
         assert_eq!(configured.count(), launch.terms.config.len(), "a VM lacks its configuration");

@@ -23,7 +23,7 @@ fn with_no_bucket_and_no_planner_a_restarted_worker_runs_its_whole_queue() {
 }
 
 #[test]
-fn a_daemon_that_crashes_at_any_step_runs_no_task_twice() {
+fn a_daemon_that_crashes_at_any_step_costs_no_task_an_attempt() {
     for step in 0..120 {
         Setup::workers(1).run(async |cell| {
             let job = cell.busy_with(6, seconds(4)).await;

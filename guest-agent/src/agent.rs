@@ -182,8 +182,10 @@ impl Agent {
         let Some(early) = &mut self.prestarted else { return Ok(false) };
         let moved = early.task.advance();
         if let Some(summary) = early.task.summary().filter(|_| !early.is_waiting()).cloned() {
-            while let Some((offset, data)) = early.task.output.stderr.backlog.next_chunk() {
-                self.port.send(&Event::Output { stream: Stream::Stderr, offset, data })?;
+            for stream in Stream::BOTH {
+                while let Some((offset, data)) = early.task.output[stream].backlog.next_chunk() {
+                    self.port.send(&Event::Output { stream, offset, data })?;
+                }
             }
             self.port.send(&Event::Ended(summary))?;
             self.prestarted = None;

@@ -24,7 +24,8 @@ IMPORTS = "import collections, copy, hashlib, math, random, re, string, typing"
 RUNNER = f"import os, sys; {IMPORTS}; exec(sys.stdin.read(), {{}}); sys.stdout.flush(); os._exit(0)"
 
 # A shared host drifts by more than Holdfast and bare restores differ, so those two take turns.
-TURNS = 3
+# An even number, so that each goes first as often.
+TURNS = 6
 
 # The seconds of each way. A way's runs are in order, and so pair with those of another.
 Round = dict[str, list[float]]
@@ -63,9 +64,12 @@ def one_round(tasks: str) -> Round:
         warm = f"--warm=python3 -c '{IMPORTS}'"
         cell.run("template", "build", "python", "--from=debian:python3", warm)
         for turn in range(TURNS):
+            if turn % 2 == 1:
+                times["bare"].append(time_baseline(cell, *bare))
             with warm_daemons(cell, f"warm-{turn}"):
                 times["Holdfast"].append(time_job(cell, f"plain-{turn}", plain, tasks))
-            times["bare"].append(time_baseline(cell, *bare))
+            if turn % 2 == 0:
+                times["bare"].append(time_baseline(cell, *bare))
         with warm_daemons(cell, "warm"):
             for name, text in {"prestart": prestart, "prestart-with-imports": tuned}.items():
                 times[name] = [time_job(cell, name, text, tasks)]

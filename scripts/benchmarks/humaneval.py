@@ -83,9 +83,10 @@ def one_round(tasks: str) -> Round:
 def main(tasks: str, rounds: str = "3") -> None:
     runs = [one_round(str(Path(tasks).resolve(strict=True))) for _ in range(int(rounds))]
     for name in runs[0]:
-        gains = [run["Nomad"][0] / statistics.median(run[name]) for run in runs]
         print(f"{name}: {spread([seconds for run in runs for seconds in run[name]], 1)} s")
-        print(f"  times faster than Nomad: {spread(gains)}")
+        if name != "Nomad":
+            gains = [run["Nomad"][0] / statistics.median(run[name]) for run in runs]
+            print(f"  times faster than Nomad: {spread(gains)}")
     pairs = [pair for run in runs for pair in zip(run["Holdfast"], run["bare"], strict=True)]
     print(f"Holdfast over bare restores' time: {spread([ours / bare for ours, bare in pairs])}")
 

@@ -41,6 +41,7 @@ pub(crate) struct Hardware {
     pub(crate) accel: Accel,
     pub(crate) cpus: u32,
     pub(crate) memory_mib: u32,
+    pub(crate) has_huge_pages: bool,
 }
 
 impl Hardware {
@@ -53,6 +54,7 @@ impl Hardware {
             accel,
             cpus: machine.cpus,
             memory_mib: machine.memory_mib,
+            has_huge_pages: accel == Accel::Kvm,
         };
         this.set("-sandbox", SECCOMP);
         this.set("-display", "none");
@@ -104,6 +106,12 @@ impl Hardware {
     /// RAM that starts as `file` and is copied on write.
     pub(crate) fn cloned_memory(&mut self, file: File) {
         self.file_memory(file, "off");
+    }
+
+    /// For a VM that works and then ends. Huge pages spare an emulator page faults as it fills its
+    /// buffers, and cost it a few MiB, which one that may sit idle for days is better off without.
+    pub(crate) fn favour_speed(&mut self) {
+        self.has_huge_pages = true;
     }
 
     /// In place of a kernel: the machine's state follows by migration.

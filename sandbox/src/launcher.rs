@@ -116,7 +116,8 @@ impl Launcher {
     ) -> Result<Vm, RunError> {
         let (mut layers, has_card) = (disks::open_layers(machine)?, !network.is_empty());
         let mount = mount_request(&layers);
-        if disk.is_some() {
+        let is_resident = disk.is_some();
+        if is_resident {
             layers = self.snapshots.joined(&machine.digest, layers).await?;
         }
         let prestart = prestart.as_ref();
@@ -131,6 +132,9 @@ impl Launcher {
         let writable = Some(disks::writable(disk, machine.disk_mib, original).await?);
         let mut hardware =
             self.equip(machine, accel, Disks { layers, writable, inputs, outputs })?;
+        if !is_resident {
+            hardware.favour_speed();
+        }
         self.connect(&mut hardware, network, folder).await?;
         let Some(snapshot) = &snapshot else {
             hardware.private_memory();
@@ -229,6 +233,7 @@ impl Launcher {
         let disk = disks.writable.as_ref().map(share).transpose()?;
         let memory = snapshot::blank_memory(u64::from(memory_mib) << 20).map_err(failed())?;
         let mut hardware = self.equip(machine, accel, disks)?;
+        hardware.favour_speed();
         hardware.recorded_memory(share(&memory)?);
         if has_card {
             hardware.network_card(None);

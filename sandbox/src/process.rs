@@ -20,7 +20,6 @@ use tokio::io::unix::AsyncFd;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
-use crate::Accel;
 use crate::confine::{self, Restraints, cgroup};
 use crate::hardware::Hardware;
 
@@ -102,10 +101,9 @@ impl Process {
         // The environment holds the bucket's credentials.
         command.args(&hardware.arguments).env_clear().current_dir(folder);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(child_stderr);
-        let (parent, accel) = (sys::getpid(), hardware.accel);
+        let (parent, has_huge_pages) = (sys::getpid(), hardware.has_huge_pages);
         let prepare = move || {
-            // An emulator's buffers are vast and barely used, so huge pages only cost it 3 MiB.
-            let _ = rustix::thread::disable_transparent_huge_pages(accel == Accel::Tcg);
+            let _ = rustix::thread::disable_transparent_huge_pages(!has_huge_pages);
             prepare_child(&inherited, lock, &restraints, parent, lifetime)
         };
         // SAFETY: `prepare` makes only system calls, and allocates nothing.

@@ -82,8 +82,7 @@ impl Host {
     }
 
     pub(crate) fn qemu(&self, id: &str) -> Option<Pid> {
-        let lock = fs::File::open(self.folder(id).join("qemu.lock")).ok()?;
-        rustix::process::fcntl_getlk(lock, &Flock::from(FlockType::WriteLock)).unwrap()?.pid
+        qemu_in(&self.folder(id))
     }
 
     pub(crate) fn signal(&self, id: &str, signal: Signal) {
@@ -98,6 +97,11 @@ impl Drop for Host {
             let _ = self.qemu(&id).map(|pid| rustix::process::kill_process(pid, Signal::KILL));
         }
     }
+}
+
+pub(crate) fn qemu_in(folder: &Path) -> Option<Pid> {
+    let lock = fs::File::open(folder.join("qemu.lock")).ok()?;
+    rustix::process::fcntl_getlk(lock, &Flock::from(FlockType::WriteLock)).unwrap()?.pid
 }
 
 pub(crate) fn config(dir: &Path) -> Config {

@@ -9,6 +9,7 @@ mod files;
 mod guest;
 mod host;
 mod hostile;
+mod huge_pages;
 mod images;
 mod live_files;
 mod network;

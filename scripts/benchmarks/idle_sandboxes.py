@@ -48,9 +48,9 @@ def main(count: int = 100, seconds: int = 60) -> None:
             f"a VM's private memory: {spread(private, 1)} MiB; {max(private) / 256:.0%} of its RAM"
         )
         print(f"a VM's CPU: {spread(of_vms)}% of a core")
-        print(
-            f"the daemon: {memory_mib(daemon, 'Rss'):.1f} MiB resident, {of_daemon:.2f}% of a core"
-        )
+        resident, anonymous = (memory_mib(daemon, field) for field in ("Rss", "Anonymous"))
+        print(f"the daemon's memory: {resident:.1f} MiB resident, {anonymous:.1f} of it anonymous")
+        print(f"the daemon's CPU: {of_daemon:.2f}% of a core")
         cell.run("sandbox", "destroy", *names)
 
 
